@@ -1,0 +1,1 @@
+"""The numerical core: pure JAX, with no files, no scikit-learn and no printing."""

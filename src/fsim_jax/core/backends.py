@@ -1,0 +1,174 @@
+"""The smoother's two entry points. They pick a backend from the settings, the sizes and the device."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from fsim_jax.core import binned, dense, line, mesh, moments
+from fsim_jax.core import sorted as sorted_backend
+from fsim_jax.core.dense import Bandwidths, Points
+from fsim_jax.core.execution import (
+    apply_in_chunks,
+    compiled,
+    items_per_chunk,
+    map_in_chunks,
+    on_cpu,
+    take_rows,
+)
+from fsim_jax.core.moments import Rows
+from fsim_jax.core.smoother import Smoother
+
+Backend = Literal["dense", "sorted", "binned"]
+
+_DENSE_ROWS_ON_CPU = 64
+_DENSE_ROWS_ON_ACCELERATOR = 256
+_NODES = {1: 1024, 2: 128, 3: 32}
+_CERTIFIED_ERROR = 2e-9
+
+
+def choose(smoother: Smoother, rows: int, coordinates: int) -> Backend:
+    if coordinates == 1 and smoother.kernels[0].compact and not smoother.blocked:
+        return (
+            "sorted" if rows > (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR) else "dense"
+        )
+    can_bin = coordinates == len(smoother.kernels) and not smoother.neighbors
+    return "binned" if can_bin and rows > (smoother.exact_rows or rows) else "dense"
+
+
+def block_length(rows: Array) -> Array:
+    """How many rows on each side of a row in a series are left out with it: ⌈n^(1/3)⌉."""
+    return jnp.ceil(jnp.cbrt(rows) - 1e-4).astype(jnp.int32)
+
+
+def longest_block(rows: int) -> int:
+    return int(rows ** (1 / 3)) + 1
+
+
+def _binned_fit(
+    points: Points, y: Rows, weights: Rows, at: Points | None, bandwidths: Bandwidths, smoother: Smoother
+) -> Array:
+    nodes = min(_NODES[points.shape[1]], max(32, len(y) // 8 if points.shape[1] == 1 else int(len(y) ** 0.5)))
+    grid = tuple(
+        mesh.axis_over(column, weights, nodes, moments.typical_spread(column, weights)) for column in points.T
+    )
+    cells = mesh.locate(grid, points)
+    totals = mesh.spread(grid, cells, jnp.stack([weights, weights * y], axis=1))
+    # A window must reach the nearest rows, as it does in the exact backends.
+    floors = binned.narrowest(grid, totals[..., :1], 2 * moments.mean(weights, weights))
+    queries = cells if at is None else mesh.locate(grid, at)
+
+    def at_bandwidth(bandwidth: Array) -> Array:
+        widths = [
+            jnp.maximum(h, floor / kernel.standard_deviation * (1.2 if kernel.compact else 1))
+            for h, floor, kernel in zip(bandwidth, floors, smoother.kernels, strict=True)
+        ]
+        smooth = binned.operator(
+            binned.stencil(grid, widths, widths, smoother.kernels), totals[..., :1], smoother.degree
+        )
+        fitted = mesh.read(queries, binned.coefficients(smooth, totals[..., 1:])[0])[:, 0]
+        if at is not None:
+            return fitted
+        if not smoother.blocked:
+            return y - (y - fitted) / (1 - binned.self_influence(smooth, cells, weights))
+        block, most = block_length(moments.count(weights)), longest_block(len(y))
+
+        def residuals(rows: Array) -> Array:
+            return binned.leave_block_out(
+                smooth, smoother.kernels, cells, points, y - fitted, weights, rows, block, most
+            )
+
+        return y - apply_in_chunks(residuals, jnp.arange(len(y)), items_per_chunk(16 * most))
+
+    return map_in_chunks(at_bandwidth, bandwidths, 1)
+
+
+@compiled("smoother")
+def smooth(
+    points: Points, y: Rows, weights: Rows, at: Points, bandwidths: Bandwidths, smoother: Smoother
+) -> Float[Array, "H m"]:
+    """The fit at new points, for each bandwidth or number of neighbours."""
+    centre = lax.stop_gradient(moments.mean(y, weights))
+    smoother = smoother._replace(blocked=False)
+    backend = choose(smoother, *points.shape)
+    if backend == "sorted":
+        rows = line.arrange(points[:, 0], y - centre, weights)
+        queries = line.new_points(rows, at[:, 0])
+        return centre + sorted_backend.fit(
+            rows, queries, bandwidths[:, 0], smoother.neighbors, smoother.kernels[0], smoother.degree
+        )
+    fit = dense.fit if backend == "dense" else _binned_fit
+    return centre + fit(points, y - centre, weights, at, bandwidths, smoother)
+
+
+def _left_out(
+    points: Points, y: Rows, weights: Rows, bandwidths: Bandwidths, smoother: Smoother
+) -> tuple[Array, Array]:
+    """Leave-out fits, and the order of the rows that they are in."""
+    backend = choose(smoother, *points.shape)
+    if backend == "sorted":
+        rows = line.arrange(points[:, 0], y, weights)
+        settings = (bandwidths[:, 0], smoother.neighbors, smoother.kernels[0], smoother.degree)
+        return sorted_backend.fit(rows, line.own_rows(rows), *settings), rows.order
+    if backend == "binned":
+        return _binned_fit(points, y, weights, None, bandwidths, smoother), jnp.arange(len(y))
+    block = block_length(moments.count(weights)) if smoother.blocked else 0
+    return dense.fit(points, y, weights, points, bandwidths, smoother, leave_out=block), jnp.arange(len(y))
+
+
+@compiled("smoother")
+def leave_out_residuals(
+    points: Points, y: Rows, weights: Rows, bandwidths: Bandwidths, smoother: Smoother
+) -> Float[Array, "H n"]:
+    """Each row's response less its fit from the other rows. Rows of weight 0 get 0."""
+    y = y - lax.stop_gradient(moments.mean(y, weights))
+    fits, order = _left_out(points, y, weights, bandwidths, smoother)
+    return jnp.where((weights > 0)[None], y[None] - jnp.zeros_like(fits).at[:, order].set(fits), 0)
+
+
+@compiled("smoother")
+def cross_validate(
+    points: Float[Array, "C n coordinates"],
+    y: Rows,
+    weights: Rows,
+    bandwidths: Float[Array, "C H directions"],
+    smoother: Smoother,
+    target: Rows | None = None,
+) -> Float[Array, "C H"]:
+    """The weighted mean squared leave-out error for a batch of candidates, against `target` or else y."""
+    centre = lax.stop_gradient(moments.mean(y, weights))
+    y, target = y - centre, (y if target is None else target) - centre
+    kernel, neighbors, degree = smoother.kernels[0], smoother.neighbors, smoother.degree
+
+    def average(values: Array, order: Array) -> Array:
+        return values @ take_rows(weights, order) / weights.sum()
+
+    def exact(scores: Points, widths: Bandwidths) -> Array:
+        fits, order = _left_out(scores, y, weights, widths, smoother)
+        return average((take_rows(target, order)[None] - fits) ** 2, order)
+
+    def by_shortcut(scores: Points, widths: Bandwidths) -> tuple[Array, Array]:
+        rows = line.arrange(scores[:, 0], y, weights)
+        fits, errors = sorted_backend.shortcut(rows, widths[:, 0], neighbors, kernel, degree)
+        residuals = take_rows(target, rows.order)[None] - fits
+        score = average(residuals**2, rows.order)
+        # Rounding errors of different rows have no common sign, so they add in squares.
+        error = jnp.sqrt(average((errors * (2 * jnp.abs(residuals) + errors)) ** 2, rows.order) / rows.size)
+        return score, error <= _CERTIFIED_ERROR * score
+
+    def certified(scores: Array, widths: Array) -> Array:
+        score, safe = jax.vmap(by_shortcut)(scores, widths)
+        if neighbors:
+            return score
+        return lax.cond(safe.all(), lambda: score, lambda: jax.vmap(exact)(scores, widths))
+
+    rows, coordinates = points.shape[1:]
+    backend = choose(smoother, rows, coordinates)
+    batch: Callable = jax.vmap(exact)
+    if backend == "sorted" and sorted_backend.has_shortcut(neighbors, kernel, degree, y.dtype):
+        batch = certified
+    per_row = 16 * len(neighbors or bandwidths[0]) if backend == "sorted" else 16 * rows
+    return apply_in_chunks(lambda chunk: batch(*chunk), (points, bandwidths), items_per_chunk(rows * per_row))

@@ -1,0 +1,132 @@
+"""The dense backend: every pair of rows, in tiles of bounded memory. Any kernel, any directions."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from fsim_jax.core import polynomial
+from fsim_jax.core.execution import apply_in_chunks, items_per_chunk
+from fsim_jax.core.moments import Rows, divide
+from fsim_jax.core.smoother import Smoother
+
+Points = Float[Array, "n coordinates"]
+Bandwidths = Float[Array, "H directions"]
+
+
+class Window(NamedTuple):
+    """What a tile of queries sees at one bandwidth. Observation weights are not yet applied."""
+
+    kernel: Float[Array, "tile n"]
+    offsets: list[Float[Array, "tile n"]]
+    nearest: Float[Array, "tile n"]
+
+
+def _differences(points: Points, at: Points, directions: int) -> list[Array]:
+    if points.shape[1] == directions:
+        return [points[None, :, d] - at[:, d, None] for d in range(directions)]
+    squared = ((points[None] - at[:, None]) ** 2).sum(axis=2)
+    return [jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)]
+
+
+def _smallest(distance: Array, allowed: Bool[Array, "tile n"]) -> Array:
+    distance = jnp.where(allowed, lax.stop_gradient(distance), jnp.inf)
+    return (allowed & (distance == distance.min(axis=1, keepdims=True))).astype(distance.dtype)
+
+
+def over_windows(
+    reduce: Callable[[Any], Callable[[Window], Any]],
+    points: Points,
+    weights: Rows,
+    at: Points,
+    bandwidths: Bandwidths,
+    smoother: Smoother,
+    *,
+    leave_out: Array | int | None = None,
+    per_query: Any = None,
+    width: int = 1,
+) -> Any:
+    """`reduce(per_query's tile)(window)` for every query and bandwidth, with shape (m, H, ...).
+
+    With `leave_out`, query i is row i, and rows within that many places of it are dropped.
+    `width` is how many numbers `reduce` holds for each pair.
+    """
+    rows, directions = len(points), len(smoother.kernels)
+
+    def on_tile(tile: tuple[Array, Array, Any]) -> Any:
+        query, place, extra = tile
+        differences = _differences(points, query, directions)
+        allowed = jnp.broadcast_to((weights > 0)[None], differences[0].shape)
+        if leave_out is not None:
+            allowed &= jnp.abs(jnp.arange(rows)[None] - place[:, None]) > leave_out
+        distance = jnp.abs(differences[0])
+        if directions > 1:
+            distance = sum(
+                (d * (bandwidths[0, 0] / h)) ** 2 for d, h in zip(differences, bandwidths[0], strict=True)
+            )
+        nearest = _smallest(distance, allowed)
+        settings = bandwidths[:, :, None, None]
+        if smoother.neighbors:
+            ranked = -lax.top_k(-jnp.where(allowed, distance, jnp.inf), max(smoother.neighbors) + 1)[0]
+            settings = (
+                jnp.stack([ranked[:, k - 1] + ranked[:, k] for k in smoother.neighbors])[:, None, :, None] / 2
+            )
+        reduce_window = reduce(extra)
+
+        def at_bandwidth(bandwidth: Array) -> Any:
+            # Ties can make a bandwidth by neighbours 0, and then the nearest rows stand in.
+            usable = jnp.where(bandwidth > 0, bandwidth, 1)
+            parts = list(zip(smoother.kernels, differences, usable, strict=True))
+            product = math.prod(kernel.weight(d, h) for kernel, d, h in parts)
+            product = jnp.where(allowed & (bandwidth[0] > 0), product, 0)
+            offsets = [jnp.where(product > 0, d / h, 0) for _, d, h in parts]
+            return reduce_window(Window(product, offsets, nearest))
+
+        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 1), lax.map(at_bandwidth, settings))
+
+    per_pair = (
+        width + 4 * directions + 4 * len(polynomial.terms(directions, smoother.degree)) + points.shape[1]
+    )
+    return apply_in_chunks(on_tile, (at, jnp.arange(len(at)), per_query), items_per_chunk(rows * per_pair))
+
+
+def _sums(window: Window, columns: Float[Array, "n C"], degree: int) -> dict:
+    basis = polynomial.terms(len(window.offsets), degree)
+    return {a: (window.kernel * polynomial.monomial(window.offsets, a)) @ columns for a in basis}
+
+
+def local_fit(window: Window, y: Rows, weights: Rows, degree: int) -> Float[Array, " tile"]:
+    columns = jnp.stack([weights, weights * y], axis=1)
+    sums, nearest = _sums(window, columns, 2 * degree), window.nearest @ columns
+    moments, responses = ({a: total[:, column] for a, total in sums.items()} for column in (0, 1))
+    return polynomial.fitted_value(moments, responses, degree, divide(nearest[:, 1], nearest[:, 0]))
+
+
+def row_shares(window: Window, weights: Rows, degree: int) -> Float[Array, "tile n"]:
+    """The lᵢ for which the fit is Σlᵢyᵢ."""
+    moments = {a: total[:, 0] for a, total in _sums(window, weights[:, None], 2 * degree).items()}
+    basis = polynomial.terms(len(window.offsets), degree)
+    first_row = polynomial.inverse_moments(moments, degree)[0]
+    local = sum(first_row[i][:, None] * polynomial.monomial(window.offsets, a) for i, a in enumerate(basis))
+    nearest = divide(window.nearest, (window.nearest @ weights)[:, None])
+    filled = polynomial.is_filled(moments[basis[0]])[:, None]
+    return jnp.where(filled, window.kernel * local, nearest) * weights[None]
+
+
+def fit(
+    points: Points,
+    y: Rows,
+    weights: Rows,
+    at: Points,
+    bandwidths: Bandwidths,
+    smoother: Smoother,
+    leave_out: Array | int | None = None,
+) -> Float[Array, "H m"]:
+    def reduce(_: None) -> Callable[[Window], Array]:
+        return lambda window: local_fit(window, y, weights, smoother.degree)
+
+    return over_windows(reduce, points, weights, at, bandwidths, smoother, leave_out=leave_out).T

@@ -1,0 +1,82 @@
+"""Cheap guesses at an index, chosen so that monotone, symmetric and wavy links each have one."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from fsim_jax.core import link, moments
+from fsim_jax.core.descent import Problem
+from fsim_jax.core.execution import items_per_chunk, map_in_chunks
+from fsim_jax.core.link import Shape
+from fsim_jax.core.moments import Rows, divide
+from fsim_jax.core.outliers import resistant_weights
+
+_MOMENT_COMPONENTS = 16
+_GRID_COMPONENTS = 5
+_TIME_WAVES = 7
+
+
+def sign_patterns(size: int) -> np.ndarray:
+    """Every nonzero vector of −1, 0 and 1, with one of each ± pair."""
+    codes = np.arange(3**size // 2 + 1, 3**size)
+    return np.stack([codes // 3**power % 3 - 1 for power in reversed(range(size))], axis=1).astype(np.int8)
+
+
+def _whitened_components(problem: Problem, found: Float[Array, "p k"]) -> Float[Array, "p r"]:
+    """Smooth principal directions with scores of variance 1, uncorrelated with the indices already found."""
+    loadings = problem.covariance @ found
+    scale = problem.priors[min(2, len(problem.priors) - 1)]
+    values, vectors = jnp.linalg.eigh(
+        scale[:, None] * (problem.covariance - loadings @ loadings.T) * scale[None]
+    )
+    values, vectors = values[::-1][:_MOMENT_COMPONENTS], vectors[:, ::-1][:, :_MOMENT_COMPONENTS]
+    inverse_root = jnp.where(values > 1e-10 * values[0], divide(1, jnp.sqrt(jnp.abs(values))), 0)
+    directions = scale[:, None] * vectors * inverse_root[None]
+    return (directions - found @ (loadings.T @ directions)).astype(found.dtype)
+
+
+def _moment_directions(scores: Float[Array, "n r"], y: Rows, weights: Rows, time: Rows | None) -> Array:
+    """The least-squares direction, and the two principal Hessian directions, of y times waves in time."""
+    signals = y[:, None]
+    if time is not None:
+        low, high = moments.extent(time, weights)
+        signals = y[:, None] * jnp.cos(
+            jnp.pi * jnp.outer((time - low) / (high - low), jnp.arange(_TIME_WAVES))
+        )
+    signals = weights[:, None] * (signals - moments.mean(signals, weights)[None])
+    slopes = scores.T @ signals
+    hessians = jnp.einsum("nk,ni,nj->kij", signals, scores, scores)
+    squares = jnp.stack([slopes @ slopes.T, jnp.einsum("kij,kjl->il", hessians, hessians)])
+    first, second = jnp.linalg.eigh(squares)[1]
+    return jnp.stack([first[:, -1], second[:, -1], second[:, max(-2, -len(second))]])
+
+
+def _screen(scores: Float[Array, "n r"], grid: Float[Array, "C r"], problem: Problem, y: Rows) -> Array:
+    """The leave-one-out error of a coarse link for each direction of the grid."""
+    shape = Shape(1, problem.time is not None, degree=0)
+    bandwidth = 0.8 * shape.pilot(moments.count(problem.weights))
+
+    def error(direction: Array) -> Array:
+        binning = link.bin_rows(
+            link.with_time(scores @ direction[:, None], problem.time), problem.weights, shape, 0
+        )
+        residuals = link.left_out_residuals(binning, link.smoother_at(binning, bandwidth, shape), y, shape)
+        return moments.mean(residuals**2, problem.weights)
+
+    return map_in_chunks(error, grid, items_per_chunk(8 * (len(y) + int(np.prod(shape.nodes(0))))))
+
+
+def next_index(problem: Problem, found: Float[Array, "p k"], residuals: Rows) -> Float[Array, "starts p"]:
+    """Starts for one more index, given what the indices found so far leave unexplained."""
+    directions = _whitened_components(problem, found)
+    scores = (problem.columns[:, : problem.size] - problem.centre[None, : problem.size]) @ directions
+    y = residuals * jnp.sqrt(jnp.minimum(2 * resistant_weights(residuals, problem.weights), 1))
+    patterns = sign_patterns(min(_GRID_COMPONENTS, scores.shape[1]))
+    grid = jnp.asarray(patterns / np.linalg.norm(patterns, axis=1, keepdims=True), y.dtype)
+    errors = _screen(scores[:, : grid.shape[1]], grid, problem, y)
+    best = grid[moments.first_minimum(errors)]
+    other = grid[moments.first_minimum(jnp.where(jnp.abs(grid @ best) < 0.8, errors, jnp.inf))]
+    from_grid = jnp.stack([best, other]) @ directions[:, : grid.shape[1]].T
+    return jnp.concatenate(
+        [_moment_directions(scores, y, problem.weights, problem.time) @ directions.T, from_grid]
+    )

@@ -1,0 +1,343 @@
+"""Fitting and predicting, as the stationary and the time-varying index models share them."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fsim_jax import _checks
+from fsim_jax.core import basis, link
+from fsim_jax.core.fit import Fit, Sample, Settings
+from fsim_jax.core.link import UNBOUNDED, Shape
+from fsim_jax.estimators import device, features, index_fitting, index_search, response
+from fsim_jax.estimators.base import CurveRegressor, ExtrapolationWarning
+from fsim_jax.estimators.exact_link import ExactLink
+from fsim_jax.estimators.features import Features
+from fsim_jax.estimators.index_fitting import Training
+from fsim_jax.estimators.index_search import Rule, Surface
+from fsim_jax.estimators.layout import Inputs
+
+_SEARCHES = ("grid", "refine")
+_EXACT_SEARCH_ROWS = 1024
+
+
+class IndexModel(TransformerMixin, CurveRegressor):
+    """Subclasses state the parameters, and say how the link is smoothed."""
+
+    index: Any
+    n_indices: Any
+    basis: str
+    n_basis: int | None
+    candidates: Any
+    optimizer: Any
+    degree: int | None
+    linear: Any
+    sparsity: Any
+    missing: str
+
+    _training: Training
+    _fit: Fit
+    _exact: ExactLink | None
+
+    @property
+    def _method(self) -> str:
+        """How the index is found. Candidates ask for a search of them."""
+        if not isinstance(self.index, str):
+            return "given"
+        return "grid" if self.index == "auto" and self.candidates is not None else self.index
+
+    def _rule(self, weights: np.ndarray) -> Rule | None:
+        """The rule of an exact link, or None for the default one."""
+        raise NotImplementedError
+
+    def _check_options(self, timed: bool) -> None:
+        _checks.one_of(
+            "index, unless it is an array,",
+            self.index if isinstance(self.index, str) else "auto",
+            ("auto", *_SEARCHES, "pca", "derivative_pca"),
+        )
+        _checks.one_of("n_indices", self.n_indices, (1, 2, "auto") if timed else (1, 2, 3, "auto"))
+        _checks.one_of("basis", self.basis, features.BASES)
+        _checks.one_of("degree", self.degree, (None, 0, 1, 2))
+        _checks.one_of("missing", self.missing, ("error", "impute"))
+        if self.n_basis is not None:
+            _checks.whole_number("n_basis", self.n_basis)
+        method = self._method
+        conflicts = {
+            "candidates needs index='grid' or 'refine'": self.candidates is not None
+            and method not in _SEARCHES,
+            "optimizer needs index='refine'": self.optimizer is not None and method != "refine",
+            "n_indices above 1 needs index='auto', 'pca', 'derivative_pca' or as many given indices": self.n_indices
+            != 1
+            and method in _SEARCHES,
+            "n_indices='auto' needs index='auto'": self.n_indices == "auto" and method != "auto",
+            "n_basis has no use with basis='identity'": self.n_basis is not None and self.basis == "identity",
+            "basis and n_basis have no use with an index that is given or an eigenfunction": method
+            not in ("auto", *_SEARCHES)
+            and (self.n_basis is not None or self.basis == "fourier"),
+            "sparsity selects among the linear columns, so it needs linear=": self.sparsity is not None
+            and self.linear is None,
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise ValueError(f"{message}.")
+
+    def _given_functions(self, inputs: Inputs, quadrature: np.ndarray) -> np.ndarray | None:
+        """The indices where they need no search, one a column."""
+        method, points = self._method, inputs.curves.shape[1]
+        if method in ("pca", "derivative_pca"):
+            curves = (
+                inputs.curves if method == "pca" else features.derivatives(inputs.curves, self._layout, 1)
+            )
+            return basis.principal_components(curves, quadrature, self.n_indices).functions
+        if method != "given":
+            return None
+        given = np.atleast_2d(np.asarray(self.index, float))
+        if given.shape != (self.n_indices, points):
+            raise ValueError(
+                f"index must be θ at the {points} grid points, with a row for each of n_indices={self.n_indices}; found shape {np.shape(self.index)}."
+            )
+        _checks.finite("index", given)
+        if np.linalg.matrix_rank(given) < len(given):
+            raise ValueError("index is zero, or its rows are not independent.")
+        return given.T / np.sqrt(given**2 @ quadrature)
+
+    def _build_features(self, inputs: Inputs) -> tuple[Features, np.ndarray | None]:
+        """The features, and for a search its candidates, each of unit norm."""
+        method, n_basis, candidates = self._method, self.n_basis, None
+        is_function = method in ("given", "derivative_pca")
+        plain = features.is_plain(self._layout, self.basis, 2 if is_function else n_basis)
+        given = self._given_functions(inputs, features.quadrature_of(self._layout, plain))
+        if self.candidates is not None:
+            candidates = np.atleast_2d(np.asarray(self.candidates, float))
+            _checks.finite("candidates", candidates)
+            if (
+                candidates.ndim != 2
+                or not candidates.any(axis=1).all()
+                or len(candidates) > index_search.MOST_CANDIDATES
+            ):
+                raise ValueError(
+                    f"candidates must have a nonzero row for each index, and {index_search.MOST_CANDIDATES:,} rows at most."
+                )
+            if candidates.shape[1] == inputs.curves.shape[1] and n_basis is None:
+                _, singular, span = np.linalg.svd(candidates, full_matrices=False)
+                given = span[singular > 1e-12 * singular[0]].T
+                candidates = candidates @ given
+            else:
+                n_basis = n_basis or candidates.shape[1] // len(self._layout.grids)
+        elif method in _SEARCHES and n_basis is not None:
+            index_search.check_grid_size(n_basis)
+        built = features.build(inputs, self._layout, plain, self.basis, n_basis, method in _SEARCHES, given)
+        if method not in _SEARCHES:
+            return built, None
+        candidates = index_search.grid_candidates(built.size) if candidates is None else candidates
+        if candidates.shape[1] != built.size:
+            raise ValueError(
+                f"candidates must have {inputs.curves.shape[1]} columns (θ on the grid) or {built.size} (its coefficients); found {candidates.shape[1]}."
+            )
+        norms = built.norms(candidates)
+        return built, candidates[norms > 0] / norms[norms > 0, None]
+
+    def _sparsity(self, rows: int, columns: int) -> float | None:
+        if self.sparsity is None:
+            return None
+        if isinstance(self.sparsity, str):
+            _checks.one_of("sparsity, unless it is a number,", self.sparsity, ("auto", None))
+            return float(np.log(rows) + 2 * np.log(columns))
+        return _checks.positive("sparsity", self.sparsity).item()
+
+    def _fit_index(
+        self, inputs: Inputs, series: bool, time: np.ndarray | None = None, order: np.ndarray | None = None
+    ) -> None:
+        """`time` is rescaled to (0, 1], and `order` puts the rows in its order."""
+        observed = (
+            self._response
+            if order is None
+            else type(self._response)(*(a if a is None else a[order] for a in self._response))
+        )
+        y, weights, event = observed.padded(self.dtype)
+        rows, n_linear = np.count_nonzero(weights), inputs.linear.shape[1]
+        rule = self._rule(weights if event is None or self.censoring == "synthetic" else weights * event)
+        if rule is not None and self.n_indices != 1:
+            raise ValueError(
+                "n_indices above 1 needs the default link: leave kernel, bandwidth and neighbors as they are."
+            )
+        if n_linear > rows / 2 and self.sparsity is None:
+            raise ValueError(
+                f"{n_linear} linear coefficients are too many for {rows} rows. Pass sparsity='auto' to select among them."
+            )
+        built, candidates = self._build_features(inputs)
+        if self.n_indices != "auto" and self.n_indices > built.size:
+            raise ValueError(
+                f"n_indices={self.n_indices} needs as many independent columns; found {built.size}."
+            )
+        times = None if time is None else device.pad(time[order].astype(self.dtype), len(y))
+        sample = Sample(built.columns(inputs, self.dtype, order), y, weights, event, times)  # type: ignore[arg-type]
+        settings = Settings(n_linear=n_linear, series=series, censoring=self.censoring)
+        training = Training(
+            sample,
+            built,
+            settings,
+            response.read_horizon(self.horizon, observed),
+            self._sparsity(rows, n_linear),
+        )
+        count = self.n_indices
+        if count == "auto":
+            count = index_fitting.choose_index_count(
+                training, min(built.size, 3 if time is None else 2), self.degree
+            )
+        self._training = training = training.with_indices(int(count), self.degree)
+
+        joint, surface = rule is not None and self._method == "grid", None
+        if candidates is None:
+            self._fit = training.fit(None if self._method == "auto" else np.eye(built.size))
+        else:
+            search_rule = (
+                rule._replace(smoother=rule.smoother._replace(exact_rows=_EXACT_SEARCH_ROWS))
+                if rule and joint
+                else None
+            )
+            self._fit, surface = index_fitting.search_candidates(
+                training, candidates, search_rule, self._method == "refine", self.optimizer
+            )
+            self.candidates_ = candidates * np.sqrt((built.functions**2).T @ built.quadrature)
+        self._describe_index()
+        self._exact = None
+        if rule is not None:
+            data, coef = training.data(self._fit), self._fit.estimate.coef[:, 0] * self._score_scale[0]
+            if not joint or surface is None:
+                lifetimes = training._replace(settings=training.settings._replace(censoring="ipcw"))
+                seen = (
+                    lifetimes.data(lifetimes.fit(coef[:, None]))
+                    if rule.criterion == "likelihood" and event is not None
+                    else data
+                )
+                surface = index_search.run(seen, coef[None], rule)
+            self._exact = index_fitting.fit_exact_link(data, coef, rule, surface)
+        self._describe_link(rule, surface)
+        self._describe_missing(inputs._replace(time=time), order)
+        self.horizon_ = float(self._fit.horizon)
+
+    def _describe_index(self) -> None:
+        """The indices at unit norm, and the map from their scores to the link's points."""
+        built, fitted = self._training.features, self._fit
+        functions = built.functions @ fitted.estimate.coef
+        norms = np.sqrt(built.quadrature @ functions**2)
+        if not np.all(norms > 0):
+            raise ValueError(
+                "The scores are the same for every curve: X does not vary along the index or within its basis."
+            )
+        signs = np.ones(len(norms)) if self._method == "given" else basis.signs(functions)
+        self._score_scale, self._indices = signs / norms, functions * signs / norms
+        own_centre = fitted.frame.centre[: built.size] @ fitted.estimate.coef * self._score_scale
+        self._curve_centre = (built.centre * built.quadrature) @ self._indices
+        self._score_centre = self._curve_centre + own_centre
+        self.index_ = self._indices[:, 0] if len(norms) == 1 else self._indices.T
+        self.n_indices_ = len(norms)
+        if self._layout.linear:
+            self.coef_ = fitted.frame.y_scale * fitted.estimate.linear_coef / built.linear_scale
+            self.coef_names_ = [name for covariate in self._layout.linear for name in covariate.names]
+
+    def _describe_link(self, rule: Rule | None, surface: Surface | None) -> None:
+        fitted, scale = self._fit, np.abs(self._score_scale)
+        self.neighbors_, self.bandwidth_ = None, fitted.link.bandwidth[: len(scale)] * scale
+        self.bandwidth_ = float(self.bandwidth_[0]) if len(scale) == 1 else self.bandwidth_
+        self.cv_surface_ = fitted.choice.errors[None].astype(float) * fitted.frame.y_scale**2
+        self.cv_bandwidths_ = fitted.choice.ladder[None, :, 0] * scale[0]
+        if surface is not None:
+            self.cv_surface_, self.cv_bandwidths_ = (
+                surface.errors.astype(float),
+                surface.ladder[..., 0].astype(float),
+            )
+        if rule is not None and self._exact is not None:
+            self.bandwidth_ = float(self._exact.bandwidth[0])
+            if rule.smoother.neighbors and self._exact.smoother.neighbors:
+                self.neighbors_, self.bandwidth_ = self._exact.smoother.neighbors[0], None
+                self.cv_bandwidths_ = np.broadcast_to(rule.smoother.neighbors, self.cv_surface_.shape).copy()
+
+    def _describe_missing(self, inputs: Inputs, order: np.ndarray | None) -> None:
+        raise NotImplementedError
+
+    def _scores(self, inputs: Inputs) -> np.ndarray:
+        return inputs.curves @ (self._training.features.quadrature[:, None] * self._indices)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The scores ⟨θ, X⟩, with a column for each index."""
+        return self._scores(CurveRegressor._inputs(self, X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"score{number}" for number in range(self.n_indices_)], dtype=object)
+
+    @property
+    def _shape(self) -> Shape:
+        return self._training.settings.shape(self._training.sample.time is not None)
+
+    def _points(self, scores: np.ndarray, time: np.ndarray | None) -> np.ndarray:
+        """Scores and rescaled times as points of the default link."""
+        points, frame = (scores - self._score_centre) / self._score_scale, self._fit.frame
+        if time is not None:
+            points = np.column_stack([points, (time - frame.time_centre) / frame.time_scale])
+        return points.astype(frame.y_scale.dtype)
+
+    def _exact_points(self, scores: np.ndarray, time: np.ndarray | None) -> np.ndarray:
+        centred = scores - self._curve_centre
+        return centred if time is None else np.column_stack([centred, time])
+
+    def _link_values(self, scores: np.ndarray, time: np.ndarray | None) -> np.ndarray:
+        """The link, with the linear covariates at their means."""
+        if self._exact is not None:
+            return self._exact.predict(self._exact_points(scores, time))
+        return self._default_link_values(scores, time)
+
+    def _default_link_values(self, scores: np.ndarray, time: np.ndarray | None) -> np.ndarray:
+        fitted, size = self._fit, self._training.features.size
+        values = device.in_batches(
+            lambda points: link.evaluate(fitted.link, points, self._shape), self._points(scores, time)
+        )
+        return np.asarray(
+            fitted.frame.in_units(
+                values.astype(float) - fitted.frame.centre[size:] @ fitted.estimate.linear_coef
+            )
+        )
+
+    def _linear_part(self, inputs: Inputs) -> np.ndarray | float:
+        return (
+            (inputs.linear - self._training.features.linear_centre) @ self.coef_
+            if self._layout.linear
+            else 0.0
+        )
+
+    def _mean(self, inputs: Inputs) -> np.ndarray:
+        scores = self._scores(inputs)
+        ends = np.array([axis.nodes[[0, -1]] for axis in self._fit.link.mesh[: self.n_indices_]])
+        far = np.count_nonzero(
+            (np.abs(self._points(scores, None) - ends.mean(axis=1)) > np.ptp(ends, axis=1)).any(axis=1)
+        )
+        if far:
+            message = f"{far} of {len(scores)} curves have scores far outside the training scores, where the link is held constant."
+            warnings.warn(message, ExtrapolationWarning, stacklevel=3)
+        return self._link_values(scores, inputs.time) + self._linear_part(inputs)
+
+    def facts(self) -> dict[str, Any]:
+        facts, exact = super().facts(), self._exact
+        described = {
+            "kernel": "gaussian",
+            "degree": self._training.settings.degree,
+            "neighbors": self.neighbors_,
+        }
+        described |= {"bandwidth": np.asarray(self.bandwidth_).tolist(), "adaptive": exact is None}
+        described["linear"] = bool(
+            exact is None and described["degree"] == 1 and self._fit.link.bandwidth[0] >= UNBOUNDED
+        )
+        if exact is not None:
+            described["kernel"] = exact.smoother.kernels[0].name
+        index = {
+            "method": self._method,
+            "count": self.n_indices_,
+            "coefficients": self._training.features.size,
+        }
+        index["candidates"] = len(self.candidates_) if self._method in _SEARCHES else None
+        return {**facts, "index": index, "link": described}

@@ -1,0 +1,160 @@
+"""The papers' ways to an index, run in blocks with progress: candidates, their search, and refinement."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fsim_jax.core import refine, search
+from fsim_jax.core.kernels import GAUSSIAN, KERNELS
+from fsim_jax.core.smoother import Smoother
+from fsim_jax.core.starts import sign_patterns
+from fsim_jax.estimators import device, exact_link
+
+MOST_CANDIDATES = 5_000_000
+_BLOCK_WORK = 2e7
+_REFINED_STARTS = 3
+_EXACT_PILOT_ROWS = 256
+
+
+class Data(NamedTuple):
+    """What a search looks at. `time` runs over (0, 1]."""
+
+    features: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    time: np.ndarray | None
+
+    @property
+    def pilot(self) -> float:
+        return np.count_nonzero(self.weights) ** -0.2
+
+    def spreads(self, candidates: np.ndarray) -> np.ndarray:
+        """The standard deviation of each candidate's scores, or 1 where they are constant."""
+        covariance = np.atleast_2d(np.cov(self.features.T, aweights=self.weights, ddof=0))
+        variance = ((candidates @ covariance) * candidates).sum(axis=1)
+        return np.sqrt(np.where(variance > 0, variance, 1))
+
+
+class Rule(NamedTuple):
+    """How an exact link picks its bandwidth. None stands for a ladder that follows the data."""
+
+    smoother: Smoother
+    bandwidths: np.ndarray | None = None
+    time_bandwidths: np.ndarray | None = None
+    shared: bool = False
+    criterion: search.Criterion = "least_squares"
+
+    def ladder(self, data: Data, candidates: np.ndarray) -> np.ndarray:
+        """The bandwidths to try, with shape (candidates, H, directions)."""
+        widths, kernels = self.bandwidths, self.smoother.kernels
+        if self.smoother.neighbors:
+            widths = np.ones(1)
+        elif widths is None and self.shared:
+            widths = np.linspace(0.01, 0.99, 100)
+        elif widths is None:
+            steps = np.arange(-5, 7, 1 if data.time is None else 2)
+            widths = (
+                np.outer(data.spreads(candidates), 2 ** (steps / 2))
+                * data.pilot
+                / kernels[0].standard_deviation
+            )
+        ladder = np.broadcast_to(widths, (len(candidates), widths.shape[-1]))[..., None]
+        if data.time is None or self.shared:
+            return np.broadcast_to(ladder, (*ladder.shape[:2], len(kernels))).astype(data.y.dtype)
+        times = self.time_bandwidths
+        if times is None:
+            times = np.array([0.015, 0.03, 0.06, 0.12, 0.25, 1e3]) / kernels[1].standard_deviation
+        return (
+            np.stack(np.broadcast_arrays(ladder, times), axis=-1)
+            .reshape(len(candidates), -1, 2)
+            .astype(data.y.dtype)
+        )
+
+
+class Surface(NamedTuple):
+    """A search's criterion for each candidate and bandwidth, and the winning row and column."""
+
+    errors: np.ndarray
+    ladder: np.ndarray
+    row: int
+    column: int
+
+
+def check_grid_size(size: int) -> None:
+    if 3 ** min(size, 99) // 2 > MOST_CANDIDATES:
+        raise ValueError(
+            f"A grid on {size} coefficients has 3^{size}/2 candidates, and the limit is {MOST_CANDIDATES:,}. "
+            "Use n_basis of 14 or less, your own candidates, or index='auto'."
+        )
+
+
+def grid_candidates(size: int) -> np.ndarray:
+    check_grid_size(size)
+    return sign_patterns(size)
+
+
+def _with_progress(blocks: range) -> Iterable[int]:
+    if len(blocks) < 4 or not sys.stderr.isatty():
+        return blocks
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(blocks, "Searching indices", console=Console(stderr=True), transient=True)
+
+
+def run(data: Data, candidates: np.ndarray, rule: Rule) -> Surface:
+    rows, smoother = len(data.y), rule.smoother
+    settings = len(smoother.neighbors or rule.ladder(data, candidates[:1])[0])
+    likelihood = rule.criterion == "likelihood"
+    exact_link.check_work(smoother, (rows, len(smoother.kernels)), len(candidates) * settings, likelihood)
+    ladder, candidates = rule.ladder(data, candidates), candidates.astype(data.y.dtype)
+    sortable = smoother.kernels[0].compact and data.time is None and not (likelihood or smoother.blocked)
+    per_block = _BLOCK_WORK * jax.local_device_count() * (1 if jax.default_backend() == "cpu" else 100)
+    blocks = max(
+        1,
+        min(
+            len(candidates),
+            round(len(candidates) * settings * rows * (1 if sortable else rows / 20) / per_block),
+        ),
+    )
+    size = -(-len(candidates) // blocks)
+    parts = []
+    for start in _with_progress(range(0, len(candidates), size)):
+        block, widths = (device.pad(a[start : start + size], size) for a in (candidates, ladder))
+        arguments = (block, data.features, data.y, data.weights, widths, smoother, rule.criterion)
+        parts.append(device.call(search.surface, *arguments, time=data.time, shard=True))
+    errors = np.concatenate(parts)[: len(candidates)]
+    best = device.call(search.best_of, errors, candidates, np.arange(settings))
+    return Surface(errors, ladder, int(best.candidate), int(best.bandwidth))
+
+
+def screening_rule(data: Data) -> Rule:
+    """A cheap search, for where the link's own bandwidth is chosen afterwards."""
+    if data.time is None:
+        return Rule(Smoother((KERNELS["epanechnikov"],)))
+    return Rule(Smoother((GAUSSIAN, GAUSSIAN), exact_rows=64), time_bandwidths=np.array([0.25 * data.pilot]))
+
+
+def refined(data: Data, candidates: np.ndarray, surface: Surface, optimizer: Any) -> np.ndarray:
+    """Descend from the best few candidates at a pilot bandwidth, as tuning it with the index overfits."""
+    directions, dtype = 1 + (data.time is not None), data.y.dtype
+    smoother = Smoother((GAUSSIAN,) * directions, degree=1, exact_rows=_EXACT_PILOT_ROWS)
+    bandwidth = (data.pilot * np.array([1.0, 0.25]))[:directions].astype(dtype)
+    results = [
+        device.call(
+            refine.refine,
+            start.astype(dtype),
+            data.features,
+            data.y,
+            data.weights,
+            bandwidth,
+            smoother,
+            optimizer,
+            time=data.time,
+        )
+        for start in candidates[np.argsort(surface.errors.min(axis=1), kind="stable")[:_REFINED_STARTS]]
+    ]
+    return min(results, key=lambda result: float(result.loss)).coef

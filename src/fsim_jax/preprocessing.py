@@ -1,0 +1,147 @@
+"""Putting curves onto a common grid, with optional smoothing and derivatives."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from fsim_jax import _checks, _grids
+from fsim_jax.core import basis
+
+
+def _is_ragged(X: Any) -> bool:
+    return (
+        isinstance(X, list | tuple) and len(X) > 0 and (isinstance(X[0], pd.Series) or np.ndim(X[0][0]) == 1)
+    )
+
+
+class CurveTransformer(TransformerMixin, BaseEstimator):
+    """Fill the gaps in curves, move them to a common grid, smooth them and differentiate them.
+
+    The input is a table with NaN in its gaps, a scikit-fda `FDataGrid`, or a list with a (positions, values)
+    pair or a Series for each curve. Each curve is treated alone, so nothing leaks between rows.
+
+    Parameters
+    ----------
+    grid : the positions of a table's columns. By default its numeric labels, or else even on [0, 1].
+    output_grid : positions, or a number of even ones. By default a table's own grid; for a list, an even grid
+        over the range that all the curves cover.
+    n_basis : smooth by least squares on this many B-splines.
+    derivative : the order of the derivative.
+    ends : "refuse" a curve that stops short of the grid, or "hold" its first and last values.
+
+    >>> CurveTransformer(grid=[0, 1, 2]).fit_transform([[0.0, np.nan, 4.0]]).tolist()
+    [[0.0, 2.0, 4.0]]
+    """
+
+    def __init__(
+        self,
+        grid: Any = None,
+        *,
+        output_grid: Any = None,
+        n_basis: int | None = None,
+        derivative: int = 0,
+        ends: str = "refuse",
+    ) -> None:
+        self.grid = grid
+        self.output_grid = output_grid
+        self.n_basis = n_basis
+        self.derivative = derivative
+        self.ends = ends
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _table(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values, and the positions if the labels give them."""
+        X = _grids.as_table(X)
+        positions = _grids.labelled_grid(X) if isinstance(X, pd.DataFrame) else None
+        return check_array(X, dtype=np.float64, ensure_all_finite="allow-nan", input_name="X"), positions
+
+    @staticmethod
+    def _pairs(X: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+        pairs = [(curve.index, curve) if isinstance(curve, pd.Series) else curve for curve in X]
+        return [
+            (_grids.checked(at, len(values), f"The grid of curve {row}"), np.asarray(values, float))
+            for row, (at, values) in enumerate(pairs)
+        ]
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        _checks.one_of("ends", self.ends, ("refuse", "hold"))
+        _checks.whole_number("derivative", self.derivative, 0)
+        if self.n_basis is not None:
+            _checks.whole_number("n_basis", self.n_basis, 2)
+        self.input_grid_ = None
+        if not issparse(X) and _is_ragged(X):
+            grids = [at for at, _ in self._pairs(X)]
+            low, high = max(at.min() for at in grids), min(at.max() for at in grids)
+            if self.ends == "hold":
+                low, high = min(at.min() for at in grids), max(at.max() for at in grids)
+            if low >= high and np.ndim(self.output_grid) == 0:
+                raise ValueError(
+                    "The curves share no range of positions. Give output_grid, with ends='hold'."
+                )
+            own = np.linspace(low, high, int(np.median([len(at) for at in grids])))
+        else:
+            values, positions = self._table(X)
+            self.n_features_in_ = values.shape[1]
+            given = positions if self.grid is None else self.grid
+            own = (
+                np.linspace(0, 1, values.shape[1])
+                if given is None
+                else _grids.checked(given, values.shape[1])
+            )
+            self.input_grid_ = own
+        self.grid_ = own
+        if np.ndim(self.output_grid):
+            self.grid_ = _grids.checked(self.output_grid, len(self.output_grid), "output_grid")
+        elif self.output_grid is not None:
+            self.grid_ = np.linspace(
+                own.min(), own.max(), _checks.whole_number("output_grid", self.output_grid, 2)
+            )
+        return self
+
+    def _onto_grid(self, row: int, at: np.ndarray, values: np.ndarray) -> np.ndarray:
+        seen = np.flatnonzero(~np.isnan(values))
+        if not len(seen) or np.isinf(values).any():
+            raise ValueError(f"Curve {row} has no values, or an infinite one.")
+        seen = seen[np.argsort(at[seen])]
+        if self.ends == "refuse" and not _grids.covers(at[seen], self.grid_):
+            raise ValueError(
+                f"Curve {row} has values from {at[seen[0]]:g} to {at[seen[-1]]:g} only, and is NaN in the rest of the grid, "
+                f"{self.grid_.min():g} to {self.grid_.max():g}. Use a shorter grid, or ends='hold' (--hold-ends)."
+            )
+        return np.interp(self.grid_, at[seen], values[seen])
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if not issparse(X) and _is_ragged(X):
+            curves = np.stack([self._onto_grid(row, *pair) for row, pair in enumerate(self._pairs(X))])
+        else:
+            values, positions = self._table(X)
+            at = self.input_grid_ if positions is None else positions
+            if at is None or len(at) != values.shape[1]:
+                expected = "labelled" if at is None else len(at)
+                raise ValueError(
+                    f"X has {values.shape[1]} features, but CurveTransformer is expecting {expected} features as input."
+                )
+            gapped = np.isnan(values).any(axis=1) | (not _grids.covers(at, self.grid_))
+            curves = np.empty((len(values), len(self.grid_)))
+            if not gapped.all():
+                curves[~gapped] = _grids.interpolate(values[~gapped], at, self.grid_)
+            for row in np.flatnonzero(gapped):
+                curves[row] = self._onto_grid(int(row), at, values[row])
+        if self.derivative or self.n_basis is not None:
+            return basis.derivative(curves, self.grid_, self.derivative, self.n_basis)
+        return curves
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The grid as text, so that `set_output(transform="pandas")` hands it on to a model."""
+        check_is_fitted(self)
+        return np.array([repr(position) for position in self.grid_.tolist()], dtype=object)
