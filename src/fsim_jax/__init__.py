@@ -19,6 +19,7 @@ _HOMES = {
     "preprocessing": ["CurveTransformer"],
     "storage": ["load", "save"],
     "tables": ["read_table"],
+    "simulation.runner": ["run_study"],
     "series": ["cut_series"],
     "evaluation": ["backtest"],
 }  # fmt: skip

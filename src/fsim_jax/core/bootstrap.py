@@ -79,12 +79,14 @@ def refit(
     )
 
 
-@compiled("settings")
-def refit_errors(
-    refits: Refits, columns: Float[Array, "m p+q"], time: Array | None, settings: Settings
-) -> Float[Array, "m B"]:
+@compiled("settings", "level")
+def half_width(
+    refits: Refits, columns: Float[Array, "m p+q"], time: Array | None, settings: Settings, level: float
+) -> Float[Array, " m"]:
+    """The size that the refits' errors stay within with chance `level`."""
     values = lax.map(lambda fitted: predict(fitted, columns, time, settings), refits.batch)
-    return values.T - predict(refits.truth, columns, time, settings)[:, None]
+    errors = jnp.abs(values - predict(refits.truth, columns, time, settings)[None])
+    return jnp.quantile(errors, min(level * (1 + 1 / len(errors)), 1), axis=0)
 
 
 @compiled("settings")

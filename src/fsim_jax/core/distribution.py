@@ -1,6 +1,6 @@
 """The law of a new response: Beran's estimate for the scaled residuals, around the fitted mean."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,10 @@ from fsim_jax.core import censoring, link, mesh, moments
 from fsim_jax.core.censoring import Events
 from fsim_jax.core.dense import Points
 from fsim_jax.core.execution import compiled, take_rows
+from fsim_jax.core.fit import Fit, Sample, Settings, place
 from fsim_jax.core.link import UNBOUNDED, Link, Shape
 from fsim_jax.core.moments import Rows, divide
+from fsim_jax.core.uncertainty import Uncertainty
 
 _NODES = 15
 _LOG_ODDS = (-12.0, 12.0, 481)
@@ -104,6 +106,21 @@ def describe(
         (nodes, bandwidths),
     )
     return Distribution(scale, nodes, lax.cummax(table, axis=1))
+
+
+@compiled("settings")
+def of_fit(sample: Sample, fitted: Fit, uncertainty: Uncertainty, settings: Settings) -> Distribution:
+    """The law about an index model's mean. Censored times keep their events, and are not cut at the horizon."""
+    residuals = (sample.y - fitted.response) / fitted.frame.y_scale + uncertainty.residuals
+    points, shape = place(fitted, sample.columns, sample.time)[0], settings.shape(sample.time is not None)
+    return describe(points, uncertainty.risk, residuals, sample.event, sample.weights, shape)
+
+
+def risk_of(fitted: Fit, points: Any, mean: Any) -> Any:
+    """`risk_scores` for new rows."""
+    if points.shape[1] == 1 and not len(fitted.estimate.linear_coef):
+        return points[:, 0]
+    return (mean - fitted.frame.y_centre) / fitted.frame.y_scale
 
 
 def _local_quantiles(

@@ -29,7 +29,8 @@ _LADDER = [2 ** (step / 2) for step in range(-6, 5)]
 _REACH_IN_BANDWIDTHS = 6.0
 _BLOCK_SAMPLE = 2048
 # In units of −2·log-likelihood: what a curved link or a drift must gain, and the extra cost of each parameter.
-_FLEXIBILITY_COST = 2.0
+_CURVE_COST = 2.0
+_DRIFT_COST = 2.5
 _PARAMETER_COST = 1.0
 
 
@@ -134,18 +135,19 @@ def left_out_residuals(binning: Binning, smooth: binned.Operator, y: Rows, shape
 
 def cross_validate(
     binning: Binning, bandwidth: Array, y: Rows, binned_y: Array, shape: Shape
-) -> tuple[Array, Array]:
-    """The leave-out error, and the number of parameters that the fit spends."""
+) -> tuple[Array, Array, Array]:
+    """The leave-out error, the number of parameters that the fit spends, and a series' lag-one correlation."""
     smooth = smoother_at(binning, bandwidth, shape)
     residuals, own = fitted_residuals(binning, smooth, y, binned_y)
     squares = (residuals / (1 - own)) ** 2
-    error = moments.mean(squares, binning.weights)
+    error, memory = moments.mean(squares, binning.weights), jnp.zeros((), y.dtype)
     if shape.series:
         # What the block adds to leave-one-out is small, so on a long series a sample of rows measures it.
         rows = jnp.arange(0, len(y), -(-len(y) // _BLOCK_SAMPLE))
         extra = _block_residuals(binning, smooth, residuals, rows) ** 2 - take_rows(squares, rows)
         error += moments.mean(extra, take_rows(binning.weights, rows))
-    return error, own.sum()
+        memory = moments.divide(moments.mean(residuals[1:] * residuals[:-1], binning.weights[1:]), error)
+    return error, own.sum(), memory
 
 
 class Choice(NamedTuple):
@@ -166,13 +168,20 @@ def choose_bandwidth(
     rungs = jnp.concatenate([rungs, jnp.full_like(rungs[:1], UNBOUNDED)])
     is_time = jnp.arange(shape.directions) >= shape.n_indices
     rungs = jnp.where(
-        is_time[None], rungs * jnp.where(rungs < UNBOUNDED, 2, 1), jnp.clip(rungs, narrowest, widest)
+        is_time[None], rungs * jnp.where(rungs < UNBOUNDED, 1.5, 1), jnp.clip(rungs, narrowest, widest)
     )
 
     def sweep(turn: Array | int, choice: Choice) -> Choice:
-        ladder = jnp.where((is_time == (turn % 2 == 0))[None], rungs, choice.bandwidth[None])
-        errors, parameters = lax.map(lambda h: cross_validate(binning, h, y, binned_y, shape), ladder)
-        cost = _PARAMETER_COST * parameters + _FLEXIBILITY_COST * (ladder < UNBOUNDED).sum(axis=1)
+        of_time = turn % 2 == 0
+        ladder = jnp.where((is_time == of_time)[None], rungs, choice.bandwidth[None])
+        errors, parameters, memory = lax.map(lambda h: cross_validate(binning, h, y, binned_y, shape), ladder)
+        # Dependent errors imitate a drift, so the more they persist the more a drift must gain.
+        persistence = jnp.clip(memory[jnp.argmin(errors)], 0, 0.9)
+        flexibility = jnp.where(is_time, _DRIFT_COST * (1 + persistence) / (1 - persistence), _CURVE_COST)
+        cost = (
+            jnp.where(of_time, 0, _PARAMETER_COST) * parameters
+            + (ladder < UNBOUNDED).astype(y.dtype) @ flexibility
+        )
         scores = (errors + jnp.finfo(y.dtype).eps) * jnp.exp(cost / rows)
         return Choice(ladder[::-1][moments.first_minimum(scores[::-1])], ladder, errors)
 

@@ -1,10 +1,12 @@
 """Standard errors of the default fit: the link's noise, its bias, and the error in the index."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
+from scipy.special import ndtri, stdtrit
 
 from fsim_jax.core import binned, descent, link, mesh, moments
 from fsim_jax.core.descent import Problem, outer_sum
@@ -14,9 +16,10 @@ from fsim_jax.core.link import Binning, Shape
 from fsim_jax.core.moments import Rows, divide
 
 _MOST_WAVES = 64
-_WIDEST = 1.5
+_WIDEST = 1.0
 _POOLED = 0.5
-_SLOPE_NOISE = 1.0
+# The sandwich takes the penalty and the prior as known. This allows for their being chosen from the data.
+_TUNING_INFLATION = 1.2
 _BAND_DRAWS = 1000
 
 
@@ -41,6 +44,19 @@ class Margin(NamedTuple):
     link_variance: Array
     freedom: Array
     index_variance: Array
+
+    def half_width(self, level: float) -> Any:
+        """Works on NumPy and on JAX arrays. Student's quantile is read from a table, in which its log is smooth."""
+        xp, tail = self.freedom.__array_namespace__(), (1 + level) / 2
+        inverse = np.linspace(1e-9, 0.5, 501)
+        student = xp.exp(xp.interp(1 / self.freedom, inverse, np.log(stdtrit(1 / inverse, tail))))
+        return xp.sqrt(student**2 * self.link_variance + ndtri(tail) ** 2 * self.index_variance)
+
+
+def around(centre: Any, half: Any, contains: Any) -> Any:
+    """An interval, stretched where needed to hold the point estimate."""
+    xp = centre.__array_namespace__()
+    return xp.stack([xp.minimum(centre - half, contains), xp.maximum(centre + half, contains)], axis=-1)
 
 
 def slow_waves(weights: Rows, rows: Array) -> Float[Array, "chunk waves"]:
@@ -83,16 +99,16 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
 
         items = (binning.cells, residuals, jnp.arange(len(weights)))
         totals = sum_in_chunks(spread, items, weights, items_per_chunk(4 * _MOST_WAVES))
-        variance = jnp.maximum((binned.coefficients(smooth, totals)[0] ** 2).sum(axis=-1), variance / 2)
-        # A window in time sees only its share of the series.
-        seen = (
-            jnp.minimum(0.6 * smooth.stencil.bandwidths[-1], 1)
-            if shape.timed
-            else jnp.ones((), variance.dtype)
-        )
-        freedom = jnp.maximum(
-            jnp.minimum(freedom, wave_count(weights) * seen.reshape([1] * (variance.ndim - 1) + [-1])), 3
-        )
+        long_run = (binned.coefficients(smooth, totals)[0] ** 2).sum(axis=-1)
+        if shape.timed:
+            # A window in time sees too little of the series to judge its memory, so all times share one ratio.
+            precision = divide(
+                binning.mass[..., 0].sum(axis=tuple(range(shape.n_indices)), keepdims=True), shares
+            )
+            long_run = variance * divide(
+                *((precision * v).sum(axis=-1, keepdims=True) for v in (long_run, own))
+            )
+        variance, freedom = jnp.maximum(long_run, variance / 2), jnp.minimum(freedom, wave_count(weights))
     return jnp.stack([variance, freedom], axis=-1)
 
 
@@ -139,7 +155,9 @@ def _coefficient_covariance(
         products, problem, cells, means, slopes, (scores, jnp.arange(len(scores))), weights
     )
     meat = meat @ meat.T if shape.series else meat
-    return inverse @ (meat + moments.mean(scores**2, weights) * penalty) @ inverse, leverage
+    inflation = jnp.pad(jnp.full(estimate.coef.size, _TUNING_INFLATION**0.5), linear, constant_values=1)
+    covariance = inverse @ (meat + moments.mean(scores**2, weights) * penalty) @ inverse
+    return covariance * jnp.outer(inflation, inflation), leverage
 
 
 @compiled("settings", "known_index", "corrected")
@@ -171,9 +189,10 @@ def assess(
         bandwidth *= 0.75 if shape.degree == 2 else 1
         smooth = link.smoother_at(binning, bandwidth, shape._replace(degree=2))
         correction = binned.coefficients(smooth, binning.spread(y[:, None]))[0] - fitted.link.table[..., :1]
-    noise = _link_variance(binning, smooth, residuals / jnp.sqrt(1 - leverage), shape)
+    unbiased = link.left_out_residuals(binning, smooth, y, shape) if shape.timed else residuals
+    noise = _link_variance(binning, smooth, unbiased / jnp.sqrt(1 - leverage), shape)
     width = binned.along(smooth.stencil.bandwidths[0], 0, shape.directions)[..., None]
-    table = jnp.concatenate([correction, noise, _SLOPE_NOISE * 0.3 * noise[..., :1] / width**2], axis=-1)
+    table = jnp.concatenate([correction, noise, 0.3 * noise[..., :1] / width**2], axis=-1)
     risk = risk_scores(problem, estimate, shape.for_descent())
     return Uncertainty(bandwidth, table, means, covariance.astype(y.dtype), residuals / (1 - leverage), risk)
 

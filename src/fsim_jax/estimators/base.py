@@ -12,7 +12,7 @@ from fsim_jax import _checks
 from fsim_jax.core import distribution
 from fsim_jax.core.distribution import Distribution
 from fsim_jax.core.execution import T
-from fsim_jax.core.uncertainty import Margin
+from fsim_jax.core.uncertainty import Margin, around
 from fsim_jax.estimators import device, layout, response, summary
 from fsim_jax.estimators.layout import Inputs, Layout
 from fsim_jax.estimators.response import Response
@@ -44,20 +44,8 @@ class SurvivalFunction(NamedTuple):
         return np.interp(times, self.x, self.y)
 
 
-def half_width(margin: Margin, level: float) -> np.ndarray:
-    tail = (1 + level) / 2
-    return np.sqrt(
-        stdtrit(margin.freedom, tail) ** 2 * margin.link_variance + ndtri(tail) ** 2 * margin.index_variance
-    )
-
-
 def student_stretch(freedom: np.ndarray, level: float) -> np.ndarray:
     return stdtrit(freedom, (1 + level) / 2) / ndtri((1 + level) / 2)
-
-
-def around(centre: np.ndarray, half: np.ndarray, contains: np.ndarray) -> np.ndarray:
-    """An interval, stretched where needed to hold the point estimate."""
-    return np.stack([np.minimum(centre - half, contains), np.maximum(centre + half, contains)], axis=-1)
 
 
 class CurveRegressor(RegressorMixin, BaseEstimator):
@@ -179,7 +167,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
         if method == "asymptotic":
             return around(mean, ndtri((1 + level) / 2) * np.sqrt(margin.link_variance), mean)
         if method == "default":
-            return around(margin.centre, half_width(margin, level), mean)
+            return around(margin.centre, margin.half_width(level), mean)
         keys = device.keys(
             random_state,
             _checks.whole_number("n_bootstrap", n_bootstrap, int(np.ceil(1 / (1 - level) - 1e-9))),

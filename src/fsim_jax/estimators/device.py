@@ -1,12 +1,14 @@
 """Calling the core from NumPy: in float64, on a few padded shapes, and back to NumPy."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that JAX's factorisations use, so that it can be limited)
+from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 
 from fsim_jax.core.execution import T, padded_size
@@ -19,9 +21,15 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def call(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+@contextmanager
+def computing() -> Iterator[None]:
     # The core's factorisations are tiny, and BLAS threads that spin between them starve XLA's own.
     with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+def call(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    with computing():
         return jax.tree.map(np.asarray, function(*args, **kwargs))
 
 
@@ -53,6 +61,4 @@ def in_batches(function: Callable[..., T], *arrays: np.ndarray | None, largest: 
 
 def keys(seed: Any, count: int) -> np.ndarray:
     """Raw JAX keys from anything that scikit-learn takes as a `random_state`."""
-    from sklearn.utils import check_random_state
-
     return check_random_state(seed).randint(2**32, size=(count, 2), dtype=np.uint32)

@@ -39,18 +39,7 @@ class Inference:
 
     @cached_property
     def law(self) -> Distribution:
-        """Of the observed responses about the left-out fits. Censored times keep their events, and no horizon."""
-        fitted, sample = self.fitted, self.sample
-        residuals = (sample.y - fitted.response) / fitted.frame.y_scale + self.corrected.residuals
-        return device.call(
-            distribution.describe,
-            self.points,
-            self.corrected.risk,
-            residuals,
-            sample.event,
-            sample.weights,
-            self.shape,
-        )
+        return device.call(distribution.of_fit, self.sample, self.fitted, self.corrected, self.settings)
 
     @cached_property
     def variance(self) -> Link:
@@ -92,12 +81,12 @@ class Inference:
             self.known_index,
         )
 
-        def half_width(*batch: np.ndarray) -> np.ndarray:
-            return np.quantile(
-                np.abs(bootstrap.refit_errors(refits, *batch, self.settings)), level, axis=1, method="weibull"
-            )
-
-        return self.fitted.frame.y_scale * device.in_batches(half_width, columns, time, largest=4096)
+        return device.in_batches(
+            lambda *batch: bootstrap.half_width(refits, *batch, self.settings, level),
+            columns,
+            time,
+            largest=4096,
+        )
 
     def simultaneous_level(self, level: float) -> float:
         """The pointwise level at which a band holds the whole link with chance `level`."""

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from fsim_jax import _checks
 from fsim_jax.core import distribution, mesh
 from fsim_jax.core.link import Link
-from fsim_jax.core.uncertainty import Margin
+from fsim_jax.core.uncertainty import Margin, around
 from fsim_jax.estimators import device
-from fsim_jax.estimators.base import Noise, around, half_width
+from fsim_jax.estimators.base import Noise
 from fsim_jax.estimators.index_inference import Inference
 from fsim_jax.estimators.index_model import IndexModel
 from fsim_jax.estimators.layout import Inputs
@@ -62,11 +62,7 @@ class IndexRegressor(IndexModel):
             self._points(scores, inputs.time),
             self._default_link_values(scores, inputs.time) + self._linear_part(inputs),
         )
-        risk = (
-            points[:, 0]
-            if points.shape[1] == 1 and not self._layout.linear
-            else (mean - frame.y_centre) / frame.y_scale
-        )
+        risk = distribution.risk_of(self._fit, points, mean)
         return Noise(self._own.law, mean, float(frame.y_scale), points, risk.astype(points.dtype))
 
     def predict_variance(self, X: Any, **where: Any) -> np.ndarray:
@@ -103,7 +99,9 @@ class IndexRegressor(IndexModel):
 
     def link_band(self, scores: Any, level: float = 0.95, **where: Any) -> np.ndarray:
         """A band, of shape (n, 2), that holds E[Y | score] at all the training range's scores at once."""
-        values, time = self._read_scores(scores, where)
+        return self._link_band(*self._read_scores(scores, where), level)
+
+    def _link_band(self, values: np.ndarray, time: np.ndarray | None, level: float) -> np.ndarray:
         pointwise = self._own.simultaneous_level(_checks.probabilities("level", level).item())
         tables, scale = (
             read_table(self._fit.link, self._own.corrected.table, self._points(values, time)),
@@ -111,7 +109,7 @@ class IndexRegressor(IndexModel):
         )
         centre = self._default_link_values(values, time) + scale * tables[:, 0]
         margin = Margin(centre, scale**2 * tables[:, 1], tables[:, 2], 0 * centre)  # type: ignore[arg-type]
-        return around(centre, half_width(margin, pointwise), self._link_values(values, time))
+        return around(centre, margin.half_width(pointwise), self._link_values(values, time))
 
     def index_band(self, level: float = 0.95) -> np.ndarray:
         """A pointwise band for θ(t): the shape of `index_` with a last axis of 2.

@@ -97,7 +97,7 @@ def _is_text(column: pd.Series) -> bool:
     return bool(pd.to_numeric(column, errors="coerce").count() < column.count())
 
 
-def _find(table: pd.DataFrame, wanted: Any, parameter: str) -> int:
+def find_column(table: pd.DataFrame, wanted: Any, parameter: str) -> int:
     """A whole number is a position, and anything else a label."""
     if isinstance(wanted, int | np.integer) and -table.shape[1] <= wanted < table.shape[1]:
         return int(wanted) % table.shape[1]
@@ -174,8 +174,8 @@ def describe(
     """Work out the layout of a training table, and read it."""
     wanted = [] if linear is None else [linear] if np.ndim(linear) == 0 else list(linear)
     table = _as_matrix(X, bool(wanted) or time_column is not None)
-    covariates = [_covariate(table, _find(table, name, "linear")) for name in wanted]
-    time = None if time_column is None else _find(table, time_column, "time_column")
+    covariates = [_covariate(table, find_column(table, name, "linear")) for name in wanted]
+    time = None if time_column is None else find_column(table, time_column, "time_column")
     layout = Layout(table.shape[1], None, [], False, None, covariates, time, [])
     if len(set(layout.named_columns)) < len(layout.named_columns):
         raise ValueError("A column is listed twice in linear and time_column.")
@@ -213,7 +213,7 @@ def _match_columns(layout: Layout, table: Any, owner: str) -> tuple[list[int], A
     labels = [str(label) for label in table.columns] if has_labels else None
     if labels is not None and labels != layout.labels:
         if layout.labels is not None:
-            named = [_find(table, layout.labels[column], "The model") for column in named]
+            named = [find_column(table, layout.labels[column], "The model") for column in named]
         curves = _without(table, named)
         own_grid = None if layout.positions is None else _grids.labelled_grid(curves, "Drop it")
         if own_grid is not None:

@@ -106,20 +106,23 @@ def read_horizon(horizon: Any, response: Response) -> float:
     return float(horizon)
 
 
-def score(response: Response, predictions: np.ndarray, horizon: float, training: Response) -> float:
-    """R² for the response cut at the horizon. Under censoring the known rows count by 1/Ḡ(T−).
+def known_targets(response: Response, horizon: float, training: Response) -> tuple[np.ndarray, np.ndarray]:
+    """The response cut at the horizon, and weights by which the rows where that is known stand for all.
 
     Ḡ comes from the training rows, as a test fold is often too small to estimate it.
     """
-    y, weights = np.minimum(response.y, horizon), response.weights
-    if response.is_censored:
-        assert response.event is not None
-        source = training if training.is_censored else response
-        times, share, event = source.padded(float)
-        uncensored = device.in_batches(lambda at: censoring.uncensored_before(times, event, share, at), y)
-        weights = weights * (response.event | (response.y >= horizon)) / uncensored
-        if not weights.any():
-            raise ValueError(
-                "All the rows to score are censored before the horizon, so there is nothing to score against."
-            )
+    y = np.minimum(response.y, horizon)
+    if response.event is None or not (response.is_censored or training.is_censored):
+        return y, response.weights
+    times, share, event = (training if training.is_censored else response).padded(float)
+    uncensored = device.in_batches(lambda at: censoring.uncensored_before(times, event, share, at), y)
+    return y, response.weights * (response.event | (response.y >= horizon)) / uncensored
+
+
+def score(response: Response, predictions: np.ndarray, horizon: float, training: Response) -> float:
+    y, weights = known_targets(response, horizon, training)
+    if not weights.any():
+        raise ValueError(
+            "All the rows to score are censored before the horizon, so there is nothing to score against."
+        )
     return float(r2_score(y, predictions, sample_weight=weights))

@@ -1,0 +1,3 @@
+from fsim_jax.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""Writing files so that a failure leaves the old one whole, and users' text so that it stays text."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    target = Path(path).resolve()
+    check_writable(target)
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    if path.exists() and not path.is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device, not a file.")
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def _inert(value: Any) -> Any:
+    if not isinstance(value, str) or not value.lstrip().startswith(_FORMULA_STARTS):
+        return value
+    try:
+        float(value)
+    except ValueError:
+        return f"'{value}"
+    return value
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    """CSV in which a spreadsheet finds no formula: such text gets a leading apostrophe."""
+    safe = table.rename(columns=_inert)
+    for number, dtype in enumerate(safe.dtypes):
+        if dtype.kind not in "fiubM":
+            safe.isetitem(number, safe.iloc[:, number].map(_inert))
+    return safe.to_csv(index=False, lineterminator="\n")

@@ -1,0 +1,146 @@
+"""Out-of-sample error: a rolling-origin backtest, and folds that compare a model with a linear baseline."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import TimeSeriesSplit, check_cv
+from sklearn.utils import _safe_indexing as take
+from sklearn.utils.validation import has_fit_parameter
+
+from fsim_jax import _checks, _dates
+from fsim_jax.estimators import layout, response
+from fsim_jax.estimators.base import CurveRegressor, ExtrapolationWarning
+
+
+class Backtest(NamedTuple):
+    """For each tested row: its place in X, its fold, its response and its forecast."""
+
+    rows: np.ndarray
+    fold: np.ndarray
+    y: np.ndarray
+    predictions: np.ndarray
+
+    @property
+    def mse(self) -> float:
+        return float(np.mean((self.y - self.predictions) ** 2))
+
+
+class Comparison(NamedTuple):
+    """Mean squared errors on held-out rows, weighted for censoring."""
+
+    scheme: str
+    model: float
+    linear: float
+    constant: float
+
+
+Splits = list[tuple[np.ndarray, np.ndarray]]
+
+
+def _forward_splits(times: np.ndarray, cv: Any) -> Splits:
+    """Split the distinct times, so that rows of one time never straddle an origin."""
+    distinct, place = np.unique(times, return_inverse=True)
+    if isinstance(cv, int):
+        folds = min(_checks.whole_number("cv", cv, 2), len(distinct) // 2)
+        cv = TimeSeriesSplit(folds, test_size=len(distinct) // (2 * folds))
+    order, splits = np.argsort(place, kind="stable"), []
+    for train, test in check_cv(cv).split(distinct):
+        if train.max() >= test.min():
+            raise ValueError(
+                "A backtest trains on the past only, and this cv does not. Use a TimeSeriesSplit."
+            )
+        splits.append((order[np.isin(place[order], train)], order[np.isin(place[order], test)]))
+    return splits
+
+
+def _times_of(estimator: Any, X: Any, time: Any) -> np.ndarray:
+    column = getattr(estimator, "time_column", None)
+    if time is None and column is not None:
+        table = pd.DataFrame(X)
+        time = table.iloc[:, layout.find_column(table, column, "time_column")]
+    return np.arange(len(X)) if time is None else _dates.read_times(time)[0]
+
+
+def _held_out(
+    estimator: Any, X: Any, y: np.ndarray, time: Any, train: np.ndarray, test: np.ndarray
+) -> np.ndarray:
+    passes_time = has_fit_parameter(estimator, "time") and getattr(estimator, "time_column", None) is None
+    before, after = ({"time": time[rows]} if passes_time else {} for rows in (train, test))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ExtrapolationWarning)
+        return np.asarray(
+            clone(estimator).fit(take(X, train), y[train], **before).predict(take(X, test), **after)
+        )
+
+
+def backtest(estimator: Any, X: Any, y: Any, time: Any = None, cv: Any = 20) -> Backtest:
+    """Refit any regressor on the past and forecast what follows, at each origin.
+
+    `cv` is a forward splitter such as `TimeSeriesSplit`, or the number of origins in the second half of the series.
+    """
+    times, values = _times_of(estimator, X, time), np.asarray(y)
+    if values.dtype.names:
+        raise ValueError(
+            "backtest scores plain responses. For censored ones use cross_val_score with a TimeSeriesSplit."
+        )
+    _checks.same_length(len(X), "X", y=values, time=times)
+    splits = _forward_splits(times, cv)
+    rows = np.concatenate([test for _, test in splits])
+    folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
+    return Backtest(
+        rows,
+        folds,
+        values[rows],
+        np.concatenate([_held_out(estimator, X, values, times, *split) for split in splits]),
+    )
+
+
+def _ridge(design: np.ndarray, y: np.ndarray, weights: np.ndarray, test: np.ndarray) -> np.ndarray:
+    used = weights > 0
+    alphas = len(y) * design.var(axis=0).sum() * np.geomspace(1e-11, 10, 37)
+    return np.asarray(RidgeCV(alphas).fit(design[used], y[used], weights[used]).predict(test))
+
+
+def compare(model: CurveRegressor, X: Any, folds: int) -> Comparison:
+    """Refit a fitted model, search and all, on folds of its training data X, beside ridge regression.
+
+    A series is tested forward in time. Otherwise repeated curves share a fold, and the row order does not matter.
+    """
+    inputs, observed = layout.read(model._layout, X, type(model).__name__), model._response
+    times = _times_of(model, X, None)
+    if has_fit_parameter(model, "time") or getattr(model, "time_series", False):
+        splits = _forward_splits(times, folds)
+        scheme = f"{len(splits)} forward folds"
+    else:
+        groups = np.unique(inputs.curves, axis=0, return_inverse=True)[1].ravel()
+        folds = min(_checks.whole_number("cv", folds, 2), int(groups.max()) + 1)
+        fold = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % folds
+        splits, scheme = (
+            [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)],
+            f"{folds} folds",
+        )
+
+    y: Any = np.where(observed.missing, np.nan, observed.y)
+    horizon = model.horizon_
+    if observed.event is not None:
+        y = np.rec.fromarrays([observed.event, y], names="event,time")
+        if np.isfinite(horizon):
+            horizon = min(horizon, *(observed.y[train].max() for train, _ in splits))
+    target, weights = response.known_targets(observed, horizon, observed)
+    estimator = clone(model).set_params(horizon=horizon if np.isfinite(horizon) else None)
+    # Linear columns are scaled far up, so that the ridge leaves them nearly free.
+    spread = np.sqrt(inputs.curves.var(axis=0).sum())
+    design = np.hstack([inputs.curves, 10 * spread * inputs.linear / inputs.linear.std(axis=0)])
+    squares = np.zeros(3)
+    for train, test in splits:
+        forecasts = (
+            _held_out(estimator, X, y, times, train, test),
+            _ridge(design[train], target[train], weights[train], design[test]),
+            np.average(target[train], weights=weights[train]),
+        )
+        squares += [weights[test] @ (target[test] - forecast) ** 2 for forecast in forecasts]
+    return Comparison(scheme, *(squares / sum(weights[test].sum() for _, test in splits)).tolist())

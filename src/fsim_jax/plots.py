@@ -1,0 +1,242 @@
+"""Figures of a fitted model. Each function takes and returns Matplotlib axes."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from scipy.special import ndtri
+
+from fsim_jax.estimators import layout, response
+from fsim_jax.estimators.base import CurveRegressor
+from fsim_jax.estimators.index_regressor import IndexRegressor
+from fsim_jax.estimators.time_varying import TimeVaryingSingleIndexRegressor
+
+_MOST_POINTS = 3000
+_MOST_CURVES = 300
+_SCORE = "score ⟨θ, X⟩"
+
+
+def _axes(ax: Axes | None, x: str, y: str, title: str) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    # Labels may hold users' column names, where $ is a dollar sign.
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    ax.set_title(title, parse_math=False)
+    return ax
+
+
+def _thinned(count: int, most: int) -> slice:
+    return slice(None, None, -(-count // most))
+
+
+def _positions(model: CurveRegressor) -> tuple[np.ndarray, list[np.ndarray], str]:
+    """Where each column is drawn, each curve's columns in order, and the axis label. Several curves stand side by side."""
+    grids = model._layout.model_grids
+    starts = np.cumsum([0, *map(len, grids)])
+    pieces = [start + np.argsort(grid) for start, grid in zip(starts, grids, strict=False)]
+    if len(grids) == 1:
+        return grids[0], pieces, "grid position"
+    return (
+        np.concatenate([k + 0.55 + 0.9 * (grid - grid.min()) / np.ptp(grid) for k, grid in enumerate(grids)]),
+        pieces,
+        "curve",
+    )
+
+
+def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """θ(t) with its pointwise band."""
+    at, pieces, label = _positions(model)
+    ax = _axes(ax, label, "θ", f"Index, with a {level:.0%} pointwise band")
+    bands = model.index_band(level).reshape(model.n_indices_, -1, 2)
+    for number, (index, band) in enumerate(zip(np.atleast_2d(model.index_), bands, strict=True)):
+        for piece in pieces:
+            ax.fill_between(at[piece], *band[piece].T, color=f"C{number}", alpha=0.2, linewidth=0)
+            ax.plot(
+                at[piece],
+                index[piece],
+                color=f"C{number}",
+                label=f"index {number + 1}" if piece is pieces[0] else None,
+            )
+    ax.axhline(0, color="0.6", linewidth=0.7)
+    if model.n_indices_ > 1:
+        ax.legend()
+    return ax
+
+
+def _observed(model: CurveRegressor, y: Any, event: Any, rows: int) -> response.Response:
+    return response.read(y, event, None, rows, "A plot", allow_missing=True)
+
+
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, observed: response.Response) -> None:
+    seen = np.ones(len(x), bool) if observed.event is None else observed.event
+    shown = np.zeros(len(x), bool)
+    shown[_thinned(len(x), _MOST_POINTS)] = True
+    shown &= ~observed.missing
+    ax.plot(x[shown & seen], y[shown & seen], ".", color="0.35", alpha=0.6, markersize=5, label="observed")
+    if not seen.all():
+        ax.plot(
+            x[shown & ~seen],
+            y[shown & ~seen],
+            "2",
+            color="C3",
+            alpha=0.7,
+            label="censored (true value is higher)",
+        )
+        ax.legend(fontsize="small")
+
+
+def plot_link(
+    model: IndexRegressor,
+    X: Any,
+    y: Any,
+    event: Any = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+    name: str = "response",
+    **where: Any,
+) -> Axes:
+    """The link and its simultaneous band over the data, less any linear part.
+
+    With several indices it is the slice along the first, at the median of the others. A link that drifts is drawn
+    at the last time.
+    """
+    inputs = model._inputs(X, **where)
+    scores = model._scores(inputs)
+    along = np.tile(np.median(scores, axis=0), (200, 1))
+    along[:, 0] = np.linspace(scores[:, 0].min(), scores[:, 0].max(), len(along))
+    last = None if inputs.time is None else np.ones(len(along))
+    title = "Link" if last is None else "Link at the last time"
+    ax = _axes(ax, _SCORE, name, f"{title}, with a {level:.0%} simultaneous band")
+    observed = _observed(model, y, event, len(scores))
+    _scatter(ax, scores[:, 0], observed.y - model._linear_part(inputs), observed)
+    ax.plot(along[:, 0], model._link_values(along, last), color="C0")
+    limits = ax.get_ylim()
+    ax.fill_between(along[:, 0], *model._link_band(along, last, level).T, color="C0", alpha=0.2, linewidth=0)
+    ax.set_ylim(limits)
+    if np.isfinite(model.horizon_):
+        ax.axhline(model.horizon_, color="0.6", linestyle=":")
+        ax.annotate(
+            "horizon", (0.01, model.horizon_), xycoords=ax.get_yaxis_transform(), va="bottom", color="0.4"
+        )
+    return ax
+
+
+def plot_cv(model: Any, ax: Axes | None = None) -> Axes:
+    """The cross-validation curve or, after a search, the surface with the candidates from best to worst."""
+    surface, settings = model.cv_surface_, model.cv_bandwidths_
+    label = "bandwidth" if model.neighbors_ is None else "neighbours"
+    if len(surface) > 1:
+        ax = _axes(ax, f"{label}: place in the list tried", "candidate, by rank", "Cross-validation surface")
+        ranked = surface[np.argsort(surface.min(axis=1))][_thinned(len(surface), _MOST_POINTS)]
+        image = ax.imshow(
+            ranked,
+            aspect="auto",
+            interpolation="nearest",
+            extent=(0.5, surface.shape[1] + 0.5, len(surface), 0),
+        )
+        ax.figure.colorbar(image, ax=ax, label="criterion")
+        return ax
+    ax = _axes(ax, label, "leave-out criterion", "Cross-validation of the link")
+    widths, place = np.unique(settings[0], return_inverse=True)
+    errors = np.array([surface[0][place == i].min() for i in range(len(widths))])
+    straight = widths > 1e4 * widths[0]
+    ax.semilogx(widths[~straight], errors[~straight], "o-")
+    if straight.any():
+        ax.axhline(errors[straight].min(), color="C1", linestyle="--", label="straight line")
+        ax.legend()
+    return ax
+
+
+def _residuals(
+    model: CurveRegressor, X: Any, y: Any, event: Any, where: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray, response.Response]:
+    fitted = model.predict(X, **where)
+    observed = _observed(model, y, event, len(fitted))
+    return fitted, np.minimum(observed.y, model.horizon_) - fitted, observed
+
+
+def plot_residuals(
+    model: CurveRegressor, X: Any, y: Any, event: Any = None, ax: Axes | None = None, **where: Any
+) -> Axes:
+    """Residuals against fitted values."""
+    ax = _axes(ax, "fitted value", "residual", "Residuals")
+    _scatter(ax, *_residuals(model, X, y, event, where))
+    ax.axhline(0, color="C0")
+    return ax
+
+
+def plot_qq(
+    model: CurveRegressor, X: Any, y: Any, event: Any = None, ax: Axes | None = None, **where: Any
+) -> Axes:
+    """Residuals against normal quantiles. Under censoring the uncensored ones stand for the rest, by their weights."""
+    _, residuals, observed = _residuals(model, X, y, event, where)
+    weights = response.known_targets(observed, model.horizon_, observed)[1]
+    order = np.argsort(residuals)
+    order = order[weights[order] > 0]
+    shares = weights[order] / weights.sum()
+    normal, shown = ndtri(np.cumsum(shares) - shares / 2), _thinned(len(order), _MOST_POINTS)
+    ax = _axes(ax, "normal quantile", "residual", "Normal Q-Q plot")
+    ax.plot(normal[shown], residuals[order][shown], ".", color="0.35")
+    low, high = np.interp([-0.6745, 0.6745], normal, residuals[order])
+    ax.axline((0, (low + high) / 2), slope=(high - low) / 1.349, color="C0")
+    return ax
+
+
+def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
+    """The curves as the model sees them, coloured by their first score."""
+    inputs = layout.read(model._layout, X, type(model).__name__)
+    shown = _thinned(len(inputs.curves), _MOST_CURVES)
+    (at, pieces, label), scores = _positions(model), model._scores(inputs)[shown, 0]
+    ax = _axes(ax, label, "X", "Curves, coloured by score")
+    for piece in pieces:
+        lines = [np.column_stack([at[piece], curve[piece]]) for curve in inputs.curves[shown]]
+        drawn = ax.add_collection(LineCollection(lines, array=scores, linewidths=0.7, alpha=0.8))
+    ax.autoscale_view()
+    ax.figure.colorbar(drawn, ax=ax, label=_SCORE)
+    return ax
+
+
+def _drift_table(
+    model: TimeVaryingSingleIndexRegressor, X: Any, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """m(u, z) over the central scores, with a row for each time."""
+    scores = model._scores(layout.read(model._layout, X, type(model).__name__))
+    along = np.tile(np.median(scores, axis=0), (60, 1))
+    along[:, 0] = np.linspace(*np.quantile(scores[:, 0], [0.02, 0.98]), len(along))
+    values = model._link_values(np.tile(along, (len(times), 1)), np.repeat(times, len(along)))
+    return along[:, 0], values.reshape(len(times), -1)
+
+
+def plot_drift(
+    model: TimeVaryingSingleIndexRegressor, X: Any, ax: Axes | None = None, name: str = "response"
+) -> Axes:
+    """m(u, z) as a heat map."""
+    times = np.linspace(0, 1, 60)
+    scores, values = _drift_table(model, X, times)
+    ax = _axes(ax, "rescaled time u", _SCORE, "The link over time")
+    ax.figure.colorbar(ax.pcolormesh(times, scores, values.T, shading="gouraud"), ax=ax).set_label(
+        name, parse_math=False
+    )
+    return ax
+
+
+def plot_drift_slices(
+    model: TimeVaryingSingleIndexRegressor,
+    X: Any,
+    u: Any = (0.1, 0.3, 0.5, 0.7, 1.0),
+    ax: Axes | None = None,
+    name: str = "response",
+) -> Axes:
+    """m(u, z) against the score, at a few rescaled times."""
+    times = np.atleast_1d(np.asarray(u, float))
+    scores, values = _drift_table(model, X, times)
+    ax = _axes(ax, _SCORE, name, "The link at several times")
+    for time, row in zip(times, values, strict=True):
+        ax.plot(scores, row, color=colormaps["viridis"](0.9 * time), label=f"u = {time:g}")
+    ax.legend(fontsize="small")
+    return ax

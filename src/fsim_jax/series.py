@@ -1,0 +1,133 @@
+"""Cutting one long series into curves, each paired with a summary of the period after it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fsim_jax import _checks, _dates
+
+_PERIODS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
+_SUMMARIES: dict[str, Callable[[np.ndarray], Any]] = {
+    "mean": np.mean, "median": np.median, "max": np.max, "min": np.min, "sum": np.sum,
+    "first": lambda values: values[0], "last": lambda values: values[-1],
+}  # fmt: skip
+_CHANGES: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
+    "difference": np.diff,
+    "log-return": lambda values: 100 * np.diff(np.log(values)),
+    "log-loss": lambda values: -100 * np.diff(np.log(values)),
+}
+
+
+class Periods(NamedTuple):
+    X: np.ndarray
+    """A row for each period that has a next one, on `grid`."""
+    y: np.ndarray
+    """The summary of the next period."""
+    time: np.ndarray
+    """When each curve's period starts."""
+    grid: np.ndarray
+    current: np.ndarray
+    """The same summary of the curve's own period: the forecast that nothing changes."""
+    latest: np.ndarray
+    """The last complete period's curve, with shape (1, points), for a forecast."""
+    missing_values: int
+    skipped_periods: int
+
+
+def _in_order(values: Any, time: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    if time is None:
+        is_dated = isinstance(getattr(values, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
+        time = values.index if is_dated else np.arange(len(values))
+    numbers, (instants, dated) = np.asarray(values, float), _dates.read_times(time)
+    _checks.same_length(len(instants), "time", values=numbers)
+    _checks.finite("values", np.nan_to_num(numbers, posinf=np.inf, neginf=-np.inf))
+    order = np.argsort(instants, kind="stable")
+    times = pd.to_datetime(instants, unit="s").round("us").to_numpy() if dated else instants
+    repeats = np.flatnonzero(np.diff(instants[order]) == 0)
+    if len(repeats):
+        raise ValueError(
+            f"time holds {times[order[repeats[0]]]} more than once, so the order of the values is not known."
+        )
+    if isinstance(getattr(time, "dtype", None), pd.DatetimeTZDtype):
+        # Days and months begin at local midnight.
+        times = pd.DatetimeIndex(time).tz_localize(None).to_numpy()
+    return numbers[order], times[order], dated
+
+
+def cut_series(
+    values: Any,
+    time: Any = None,
+    period: str | int = "month",
+    *,
+    summary: str | Callable[[np.ndarray], float] = "mean",
+    n_points: int | None = None,
+    change: str | None = None,
+) -> Periods:
+    """Cut a series by "day", "week", "month", "quarter", "year" or a number of values.
+
+    A curve uses its own period's values alone, stretched evenly over `n_points` (by default the usual count).
+    `summary` is "mean", "median", "max", "min", "sum", "first", "last" or a function of the next period's
+    values. `change` first takes each value's "difference", "log-return" (in percent) or "log-loss" (its negative).
+
+    NaN values are passed over. A period is skipped if it has under half the usual count, or is the first or
+    last and shorter than any other. Both are counted in the result.
+
+    >>> cut_series(np.arange(9.0), period=3, summary="max").y.tolist()
+    [5.0, 8.0]
+    """
+    _checks.one_of("change", change, (None, *_CHANGES))
+    if not callable(summary):
+        _checks.one_of("summary", summary, _SUMMARIES)
+    numbers, times, dated = _in_order(values, time)
+    if isinstance(period, str):
+        _checks.one_of("period, unless it is a number of values,", period, _PERIODS)
+        if not dated:
+            raise ValueError(
+                f"period={period!r} needs dates. Give them as time, or give the period as a number of values."
+            )
+        periods = pd.DatetimeIndex(times).to_period(_PERIODS[period])
+        labels, starts = periods.asi8, periods.start_time.to_numpy()
+    else:
+        labels = np.arange(len(numbers)) // _checks.whole_number("period", period, 2)
+        starts = times[labels * period]
+    present = ~np.isnan(numbers)
+    numbers, labels, starts = numbers[present], labels[present], starts[present]
+    if change is not None:
+        if change != "difference" and (numbers <= 0).any():
+            raise ValueError(f"change={change!r} needs positive values; found {numbers.min():g}.")
+        numbers, labels, starts = _CHANGES[change](numbers), labels[1:], starts[1:]
+
+    labels, first, counts = np.unique(labels, return_index=True, return_counts=True)
+    usual = int(np.median(counts)) if len(counts) else 0
+    if usual < 2:
+        raise ValueError(
+            f"A period of {period!r} holds fewer than 2 values of this series. Use a longer period."
+        )
+    complete = counts >= max(2, usual / 2)
+    complete[[0, -1]] &= counts[[0, -1]] >= min(counts[1:-1][complete[1:-1]], default=usual)
+    pieces = [piece for piece, keep in zip(np.split(numbers, first[1:]), complete, strict=True) if keep]
+    # Where a weekday is never seen, as at a closed market, the day after Friday is Monday.
+    steps = np.arange(labels[0], labels[-1] + 1)
+    if period == "day":
+        steps = steps[np.isin(steps % 7, labels % 7)]
+    paired = np.flatnonzero(np.diff(np.searchsorted(steps, labels[complete])) == 1)
+    if not len(paired):
+        raise ValueError("The series does not hold two complete periods in a row.")
+    grid = np.linspace(0, 1, usual if n_points is None else _checks.whole_number("n_points", n_points, 2))
+    curves = np.stack([np.interp(grid, np.linspace(0, 1, len(piece)), piece) for piece in pieces])
+    summaries = np.array(
+        [float((summary if callable(summary) else _SUMMARIES[summary])(piece)) for piece in pieces]
+    )
+    when = starts[first][complete][paired]
+    return Periods(
+        curves[paired],
+        summaries[paired + 1],
+        when,
+        grid,
+        summaries[paired],
+        curves[-1:],
+        int((~present).sum()),
+        int((~complete).sum()),
+    )

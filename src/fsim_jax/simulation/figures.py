@@ -1,0 +1,104 @@
+"""A study's figures: sample curves, a measure against a setting, and a statistic against the normal law."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from fsim_jax import _checks, _files
+from fsim_jax.estimators import device
+from fsim_jax.simulation import chunks
+from fsim_jax.simulation.config import Study
+from fsim_jax.simulation.summary import Results
+
+_MOST_PANELS = 12
+
+
+def _panels(count: int) -> tuple[Figure, list[Any]]:
+    columns = min(count, 2 if count <= 4 else 3)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(4.8 * columns, 3.4 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def _title(row: pd.Series, names: list[str]) -> str:
+    return ", ".join(f"{name} = {row[name]}" for name in names)
+
+
+def _curves(study: Study, results: list[Results], table: pd.DataFrame, spec: dict[str, Any]) -> Figure:
+    chosen = (table.drop_duplicates(spec["by"]) if spec["by"] else table.head(1)).head(_MOST_PANELS)
+    figure, axes = _panels(len(chosen))
+    for ax, (number, row) in zip(axes, chosen.iterrows(), strict=True):
+        with device.computing():
+            curves = np.asarray(
+                chunks.draw(study.seed, results[number].cell, [0])[1].curves[0, : spec.get("count", 100)]
+            )
+        ax.plot(np.arange(1, curves.shape[1] + 1) / curves.shape[1], curves.T, linewidth=0.6, alpha=0.7)
+        ax.set(title=_title(row, spec["by"]), xlabel="t", ylabel="X(t)")
+    return figure
+
+
+def _lines(study: Study, results: list[Results], table: pd.DataFrame, spec: dict[str, Any]) -> Figure:
+    figure, (ax,) = _panels(1)
+    x, y, groups = spec.get("x", "variant"), spec["y"], spec["by"] or ["variant"]
+    numeric = table[x].dtype.kind in "fi"
+    for _, part in table.groupby(groups, sort=False, dropna=False):
+        style = "o-" if numeric and part[x].is_unique else "o"
+        ax.errorbar(
+            part[x] if numeric else part[x].astype(str),
+            part[y],
+            part.get(f"{y}_se"),
+            fmt=style,
+            capsize=2,
+            label=_title(part.iloc[0], groups),
+        )
+    if f"published_{y}" in table and table[f"published_{y}"].count():
+        ax.plot(table[x], table[f"published_{y}"], "kx", label="published")
+    if numeric and y.startswith("error") and (table[x] > 0).all() and (table[y] > 0).all():
+        ax.set(xscale="log", yscale="log")
+    ax.set(xlabel=x, ylabel=y)
+    ax.legend(fontsize="x-small")
+    return figure
+
+
+def _normality(study: Study, results: list[Results], table: pd.DataFrame, spec: dict[str, Any]) -> Figure:
+    values = np.sort(np.concatenate([results[number].good.get("statistic", []) for number in table.index]))
+    figure, (histogram, quantiles) = _panels(2)
+    at = np.linspace(-4, 4, 200)
+    histogram.hist(values, bins=30, density=True, color="0.75")
+    histogram.plot(at, stats.norm.pdf(at))
+    histogram.set(xlabel="statistic", ylabel="density", title="Against the standard normal density")
+    quantiles.plot(stats.norm.ppf((np.arange(len(values)) + 0.5) / len(values)), values, ".", color="0.35")
+    quantiles.axline((0, 0), slope=1)
+    quantiles.set(xlabel="normal quantile", ylabel="statistic", title="Q-Q plot")
+    return figure
+
+
+def write(study: Study, results: list[Results], table: pd.DataFrame, out: Path) -> None:
+    measures = [name.removesuffix("_se") for name in table if name.endswith("_se")]
+    default = [{"kind": "lines", "x": "n" if "n" in table else "variant", "y": name} for name in measures[:1]]
+    for number, spec in enumerate(study.settings.get("figures", default)):
+        spec = {**spec, "by": np.atleast_1d(spec.get("by", [])).tolist()}
+        for name in (*spec["by"], *spec.get("where", {}), *(spec[axis] for axis in "xy" if axis in spec)):
+            _checks.one_of("A figure's column", name, list(table))
+        chosen = table
+        for name, value in spec.get("where", {}).items():
+            chosen = chosen[chosen[name] == value]
+        if chosen.empty:
+            continue
+        draw = {"curves": _curves, "lines": _lines, "normality": _normality}[spec["kind"]]
+        name = re.sub(r"[^\w-]", "_", spec.get("name", f"figure{number + 1}"))
+        with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
+            figure = draw(study, results, chosen, {"y": measures[0] if measures else "failed", **spec})
+            for axis in (
+                axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"
+            ):
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(matplotlib.ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+            with _files.replacing(out / f"{name}.png") as file:
+                figure.savefig(file, format="png", dpi=130)

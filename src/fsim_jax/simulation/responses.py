@@ -1,0 +1,85 @@
+"""Links, noise and censoring for simulated responses."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+from scipy.special import ndtri
+
+from fsim_jax import _checks
+
+NOISES = ("normal", "skewed")
+_QUADRATURE_NODES = 512
+
+LINKS: dict[str, Callable[..., Array]] = {
+    "linear": lambda z: z,
+    "cubic": lambda z: z + 0.3 * z**3,
+    "tanh": lambda z: jnp.tanh(2 * z),
+    "bump": lambda z: jnp.exp(-(z**2)),
+    "sine": lambda z: jnp.sin(2 * z),
+    "square": lambda z: z**2,
+    "exponential": lambda z: jnp.exp(0.7 * z),
+    "kink": lambda z: jnp.maximum(z, 0),
+    "wiggle": lambda z: z + 0.6 * jnp.sin(3 * z),
+    "rational": lambda z: 2 / (2 + z**2),
+    "sign_change": lambda z, u: jnp.sin(2 * jnp.pi * u) * z,
+    "fast_drift": lambda z, u: jnp.sin(6 * jnp.pi * u) * jnp.tanh(z),
+    "growing": lambda z, u: (1 + u) * jnp.sin(z),
+    "faint_drift": lambda z, u: (1 + 0.4 * u) * jnp.sin(z),
+    "travelling": lambda z, u: jnp.sin(z + 3 * u),
+    "sine_cosine": lambda z, u: 2.5 * jnp.sin(2 * jnp.pi * u) * jnp.cos(jnp.pi * z),
+    "product": lambda z, second: z + z * second,
+    "ridge_pair": lambda z, second: jnp.sin(z) + 0.5 * second**2,
+}
+"""Functions of the score z. Those that drift also take the rescaled time `u`, and those in two indices `second`."""
+
+
+def noise(key: Array, n: int, kind: str = "normal", autocorrelation: float = 0.0) -> Float[Array, " n"]:
+    """Errors with mean 0 and variance 1: "normal", or "skewed" (exponential less 1), from a Gaussian AR(1) series."""
+    _checks.one_of("noise", kind, NOISES)
+    if not abs(autocorrelation) < 1:
+        raise ValueError(f"autocorrelation={autocorrelation} is explosive: it must lie between −1 and 1.")
+    values = jax.random.normal(key, (n,))
+    if autocorrelation:
+
+        def advance(previous: Array, shock: Array) -> tuple[Array, Array]:
+            return autocorrelation * previous + (1 - autocorrelation**2) ** 0.5 * shock, previous
+
+        values = lax.scan(advance, values[0], jnp.roll(values, -1))[1]
+    return values if kind == "normal" else -jax.scipy.special.log_ndtr(-values) - 1
+
+
+def noise_nodes(kind: str) -> np.ndarray:
+    """Equally likely values of the noise, for integrals over it."""
+    levels = (np.arange(_QUADRATURE_NODES) + 0.5) / _QUADRATURE_NODES
+    nodes = ndtri(levels) if kind == "normal" else -np.log1p(-levels)
+    return nodes - nodes.mean()
+
+
+def censor(
+    key: Array,
+    y: Float[Array, " n"],
+    rate: Array | float,
+    start: Array | float = 0.0,
+    end: Array | float = jnp.inf,
+) -> tuple[Float[Array, " n"], Bool[Array, " n"]]:
+    """Times and events, when censoring comes at `start` plus an exponential wait of this `rate`, or at `end`."""
+    limit = jnp.minimum(start + jax.random.exponential(key, y.shape, y.dtype) / rate, end)
+    return jnp.minimum(y, limit), y <= limit
+
+
+def rate_for_share(
+    y: Float[Array, " n"], share: float, start: Array | float = 0.0, relative: Array | float = 1.0
+) -> Array:
+    """The rate at which `censor` cuts this share of responses like y. A row's own rate is that times `relative`."""
+    exposure = jnp.maximum(y - start, 0) * relative
+
+    def halve(_: int, bounds: Array) -> Array:
+        too_many = -jnp.expm1(-jnp.exp(bounds.mean()) * exposure).mean() > share
+        return bounds.at[too_many.astype(int)].set(bounds.mean())
+
+    rate = jnp.exp(lax.fori_loop(0, 60, halve, jnp.array([-40.0, 40.0])).mean())
+    return jnp.where((exposure > 0).mean() > share, rate, jnp.nan)

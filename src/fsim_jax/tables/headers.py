@@ -1,0 +1,114 @@
+"""Finding columns by their headers: by name, and those of a curve by their grid positions."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from fsim_jax import _checks
+
+_POSITION = re.compile(
+    r"([^\W\d][^\d]*?)??(?<![\d.,])((?:(?<![^\W])[-+])?(?:\d+[.,]?\d*|(?<![^\W])[.,]\d+)(?:e[-+]?\d+)?)([^\d]*)"
+)
+_CLOCK = re.compile(r"(\d{1,2}):(\d\d)(?::00)?")
+_FEWEST_IN_FAMILY = 3
+
+
+def plain(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def split(label: str) -> tuple[tuple[str, str], float] | None:
+    """The text around a header's number, and the number: `X850.5`, `850,5 nm`, `V1`, `13:30`."""
+    text = plain(label).replace("−", "-")
+    if clock := _CLOCK.fullmatch(text):
+        return ("", ":"), int(clock[1]) + int(clock[2]) / 60
+    # R spells the header -1.5 as X.1.5.
+    match = _POSITION.fullmatch(re.sub(r"^x\.(?=\d)", "x -", text))
+    if not match:
+        return None
+    return ((match[1] or "").strip(), match[3].strip(" .")), float(match[2].replace(",", "."))
+
+
+def find(header: list[str], name: str) -> int:
+    """The column with this name, whatever its letter case and spaces, or failing that at this position."""
+    wanted = split(name)
+
+    def at_position(label: str) -> bool:
+        found = split(label)
+        return (
+            wanted is not None
+            and found is not None
+            and found[1] == wanted[1]
+            and {found[0][0], wanted[0][0]} <= {"", "x"}
+        )
+
+    for matches in (name.__eq__, lambda label: plain(label) == plain(name), at_position):
+        found = [number for number, label in enumerate(header) if matches(label)]
+        if len(found) > 1:
+            raise ValueError(f"The table has {len(found)} columns named {name!r}. Rename all but one.")
+        if found:
+            return found[0]
+    named = [label for label in header if label and not split(label)]
+    hint = _checks.suggestion(name, header) or f" Its named columns are {named[:12]}."
+    raise ValueError(f"The table has no column {name!r}.{hint}")
+
+
+def span(header: list[str], text: str) -> list[int]:
+    """The columns FIRST:LAST. Headers may hold colons themselves, so each one is tried as the divide."""
+    problem = ValueError(
+        f"A curve is given as FIRST:LAST, the headers of its first and last column; found {text!r}."
+    )
+    for colon in re.finditer(":", text):
+        try:
+            ends = sorted(find(header, name) for name in (text[: colon.start()], text[colon.end() :]))
+        except ValueError as error:
+            problem = error
+        else:
+            return list(range(ends[0], ends[1] + 1))
+    raise problem
+
+
+def has_span(header: list[str], text: str) -> bool:
+    try:
+        return bool(span(header, text))
+    except ValueError:
+        return False
+
+
+def curve_columns(header: list[str], taken: set[int]) -> list[int]:
+    """The columns with numeric headers, or else the one family of headers that differ only in a number."""
+    families = defaultdict(list)
+    for number, label in enumerate(header):
+        if number not in taken and (parts := split(label)):
+            families[parts[0]].append(number)
+    numeric = families.pop(("", ""), [])
+    large = [
+        columns for columns in families.values() if len(columns) >= max(_FEWEST_IN_FAMILY, len(numeric) // 4)
+    ]
+    large += [numeric] * (len(numeric) > 1)
+    if len(large) > 1:
+        options = " or ".join(f"--curve {header[columns[0]]}:{header[columns[-1]]}" for columns in large)
+        raise ValueError(
+            f"Several groups of columns could be the curve. Choose with {options}, or give both for several curves."
+        )
+    return large[0] if large else []
+
+
+def positions(labels: list[str]) -> np.ndarray | None:
+    """The grid that the labels spell, or None where they are just names."""
+    parts = [split(label) for label in labels]
+    if not all(parts) or len({part[0] for part in parts if part}) > 1:
+        odd = [label for label, part in zip(labels, parts, strict=True) if not part]
+        if odd and sum(part is not None and part[0] == ("", "") for part in parts) > 1:
+            raise ValueError(
+                f"The column {odd[0]!r} stands among the curve's columns, but is not a grid position."
+            )
+        return None
+    grid = np.array([part[1] for part in parts if part])
+    distinct, counts = np.unique(grid, return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(
+            f"The header has the grid position {distinct[counts.argmax()]:g} more than once. Give each curve's columns their own prefix."
+        )
+    return grid
