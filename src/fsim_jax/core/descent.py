@@ -18,7 +18,8 @@ from fsim_jax.core.outliers import resistant_weights
 SMALL_SAMPLE = 2048
 
 _LONGEST_STEP = 0.6
-_NEGLIGIBLE_STEP = 0.02
+# Squared steps in standard errors. On many rows the problem is nearly linear, so a step leaves far less to do.
+_NEGLIGIBLE_STEP, _LAST_STEP = 0.02, 4.0
 
 
 class Problem(NamedTuple):
@@ -76,7 +77,7 @@ def whiten(coef: Float[Array, "p k"], covariance: Float[Array, "p p"]) -> Float[
 
 
 def _row_chunk(problem: Problem, indices: int) -> int:
-    return items_per_chunk(4 * indices * problem.columns.shape[1])
+    return items_per_chunk(16 * indices * problem.columns.shape[1])
 
 
 def conditional_means(problem: Problem, binning: Binning, smooth: binned.Operator) -> Float[Array, "*G p+q"]:
@@ -203,14 +204,15 @@ class _State(NamedTuple):
 
 
 def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Estimate:
-    detail = 1 if len(problem.y) <= SMALL_SAMPLE else 2
+    small_sample = len(problem.y) <= SMALL_SAMPLE
+    detail = 1 if small_sample else 2
 
     def advance(state: _State) -> _State:
         estimate = state.estimate
         points, linear = problem.project(estimate.coef, estimate.linear_coef)
         y = problem.y - linear
         binning = link.bin_rows(points, problem.weights * state.resistant, shape, detail)
-        tune = plan.tune & ((state.steps == 0) | (state.settled == 1))
+        tune = plan.tune & ((state.steps == 0) | (state.settled == 1) & small_sample)
         bandwidth = lax.cond(
             tune & (shape.timed | (plan.narrowest < plan.widest)),
             lambda: (
@@ -236,9 +238,11 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
             problem, estimate._replace(bandwidth=bandwidth), products, anchor, tune
         )
         leverage = state.leverage
-        if len(y) <= SMALL_SAMPLE:
+        if small_sample:
             rows = jacobian(problem, problem.columns, binning.cells, means, slopes)[:, : len(root)]
-            leverage = jnp.minimum(weights * ((rows @ root) ** 2).sum(axis=1), 0.9).astype(y.dtype)
+            leverage = jnp.minimum(
+                weights * ((rows @ root) ** 2 @ jnp.ones(len(root), root.dtype)), 0.9
+            ).astype(y.dtype)
 
         # Where the linearised problem has no signal at all, there is nowhere to go.
         step = jnp.where(jnp.any(solution.coef != 0), solution.coef - estimate.coef, 0)
@@ -250,13 +254,13 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
         solution = solution._replace(
             coef=whiten(estimate.coef + share * step, problem.covariance).astype(step.dtype)
         )
-        overdue = plan.tune & (state.settled == 0) & (state.steps >= plan.steps // 3)
-        small = (length * damping**2 < _NEGLIGIBLE_STEP) | overdue
+        overdue = small_sample & plan.tune & (state.settled == 0) & (state.steps >= plan.steps // 3)
+        small = (length * damping**2 < (_NEGLIGIBLE_STEP if small_sample else _LAST_STEP)) | overdue
         settled = state.settled + small + (state.settled == 1)
         return _State(solution, resistant, leverage, step, damping, state.steps + 1, settled)
 
     def unfinished(state: _State) -> Array:
-        return (state.steps < plan.steps) & (state.settled < jnp.where(plan.tune, 3, 1))
+        return (state.steps < plan.steps) & (state.settled < jnp.where(plan.tune & small_sample, 3, 1))
 
     zero = jnp.zeros((), jnp.int32)
     # Before any fit, only a response far outside all the others is known to be an outlier.

@@ -115,7 +115,7 @@ def repose(sample: Sample, fitted: Fit, roughness: Array | None, settings: Setti
 def _search_rows(problem: Problem) -> tuple[Array, Array]:
     """A pseudo-random share of the rows that depends on their values and not on their order or units."""
     rows, present = len(problem.y), problem.weights > 0
-    spread = ((problem.columns - problem.centre[None])[:, : problem.size] ** 2).sum(axis=1)
+    spread = outliers.squared_distances(problem.columns, problem.centre, problem.size)
     key = (1009 * divide(spread, jnp.trace(problem.covariance)) + 997 * jnp.abs(problem.y)) % 1
     share = 0.94 * SMALL_SAMPLE / present.sum()
     by_value = present & (key < share)
@@ -155,6 +155,7 @@ def _fit_link(problem: Problem, estimate: Estimate, shape: Shape, searched: bool
     choice = link.choose_bandwidth(
         binning, y, shape, estimate.bandwidth, narrowest, jnp.asarray(UNBOUNDED, y.dtype)
     )
+    y = link.sharpened(binning, y, choice.bandwidth, shape)
     return link.tabulate(points, y, problem.weights, choice.bandwidth, shape), choice
 
 
@@ -240,6 +241,5 @@ def predict(
     settings: Settings = Settings(),  # noqa: B008
 ) -> Float[Array, " m"]:
     points, linear = place(fitted, columns, time)
-    return fitted.frame.in_units(
-        link.evaluate(fitted.link, points, settings.shape(time is not None)) + linear
-    )
+    value = link.evaluate(fitted.link, points, settings.shape(time is not None))
+    return jnp.minimum(fitted.frame.in_units(value + linear), fitted.horizon)

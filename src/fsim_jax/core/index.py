@@ -12,7 +12,7 @@ from fsim_jax.core.moments import Rows
 
 _START_STEPS = 5
 _POLISH_STEPS = 40
-_FINISH_STEPS = 9
+_FINISH_STEPS = 6
 # In units of −2·log-likelihood: a searched, curved link must beat the linear one by this much.
 _CURVATURE_COST = 5.0
 

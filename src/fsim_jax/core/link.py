@@ -26,12 +26,13 @@ TIME_REACH = 0.05
 
 _NEIGHBOURS = 6
 _LADDER = [2 ** (step / 2) for step in range(-6, 5)]
-_REACH_IN_BANDWIDTHS = 6.0
+_REACH_IN_BANDWIDTHS = 4.0
+_BROAD = 1.5
 _BLOCK_SAMPLE = 2048
 # In units of −2·log-likelihood: what a curved link or a drift must gain, and the extra cost of each parameter.
 _CURVE_COST = 2.0
 _DRIFT_COST = 2.5
-_PARAMETER_COST = 1.0
+_PARAMETER_COST = 2.0
 
 
 class Shape(NamedTuple):
@@ -210,6 +211,15 @@ def without_outliers(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) 
 
     cleaned = lax.fori_loop(0, 4, clip, y)
     return cleaned + moments.mean(y - cleaned, binning.weights)
+
+
+def sharpened(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) -> Rows:
+    """Add back the broad part of what smoothing takes away, so that the link has no bias on average."""
+    residuals, _ = fitted_residuals(
+        binning, smoother_at(binning, bandwidth, shape), y, binning.spread(y[:, None])
+    )
+    broad = smoother_at(binning, _BROAD * bandwidth, shape)
+    return y + residuals - fitted_residuals(binning, broad, residuals, binning.spread(residuals[:, None]))[0]
 
 
 def tabulate(points: Points, y: Rows, weights: Rows, bandwidth: Array, shape: Shape) -> Link:

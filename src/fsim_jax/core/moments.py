@@ -15,7 +15,8 @@ def divide(numerator: Array | float, denominator: Array) -> Array:
 
 
 def mean(values: Float[Array, "n ..."], weights: Rows) -> Array:
-    return divide(jnp.tensordot(weights, values, 1), weights.sum())
+    total = (weights * values).sum() if values.ndim == 1 else jnp.tensordot(weights, values, 1)
+    return divide(total, weights.sum())
 
 
 def deviation(values: Rows, weights: Rows) -> Array:

@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array
 
 from fsim_jax.core import moments
+from fsim_jax.core.execution import apply_in_chunks, items_per_chunk
 from fsim_jax.core.moments import Rows, divide
 
 _LEAST_CUT_OFF = 2.15
@@ -31,15 +32,25 @@ def resistant_weights(residuals: Rows, weights: Rows) -> Rows:
     return jnp.where(squares > limit, divide(limit, squares), 1) + jnp.finfo(squares.dtype).eps
 
 
+def squared_distances(columns: Array, centre: Array, size: int) -> Rows:
+    """From each row's first `size` columns to the centre's, with no temporary as large as the columns."""
+    ones = jnp.ones(size, columns.dtype)
+    return apply_in_chunks(
+        lambda rows: (rows - centre[None])[:, :size] ** 2 @ ones, columns, items_per_chunk(8 * size)
+    )
+
+
 def trust_in_curves(columns: Array, weights: Rows, size: int) -> tuple[Rows, Array]:
     """A weight that falls for curves far from all the others, and the centre of the columns under it."""
-    centre = moments.mean(columns, weights)
 
-    def update(_: int, state: tuple[Rows, Array]) -> tuple[Rows, Array]:
-        squares = ((columns[:, :size] - state[1][None, :size]) ** 2).sum(axis=1)
-        floor = 0.1 * moments.mean(squares, weights * state[0]) + jnp.finfo(squares.dtype).tiny
+    def update(state: tuple[Rows, Array, Array, int]) -> tuple[Rows, Array, Array, int]:
+        trust, centre, _, rounds = state
+        squares = squared_distances(columns, centre, size)
+        floor = 0.1 * moments.mean(squares, weights * trust) + jnp.finfo(squares.dtype).tiny
         limit = _FAR_OUT**2 * jnp.exp(moments.mean(jnp.log(squares + floor), weights))
-        trust = jnp.where(squares > limit, divide(limit, squares) ** 2, 1)
-        return trust, moments.mean(columns, weights * trust)
+        revised = jnp.where(squares > limit, divide(limit, squares) ** 2, 1)
+        change = (jnp.abs(revised - trust) * (weights > 0)).max()
+        return revised, moments.mean(columns, weights * revised), change, rounds + 1
 
-    return lax.fori_loop(0, 3, update, (jnp.ones_like(weights), centre))
+    start = (jnp.ones_like(weights), moments.mean(columns, weights), jnp.ones((), weights.dtype), 0)
+    return lax.while_loop(lambda state: (state[2] > 0.5) & (state[3] < 4), update, start)[:2]

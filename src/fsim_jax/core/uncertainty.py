@@ -53,10 +53,11 @@ class Margin(NamedTuple):
         return xp.sqrt(student**2 * self.link_variance + ndtri(tail) ** 2 * self.index_variance)
 
 
-def around(centre: Any, half: Any, contains: Any) -> Any:
-    """An interval, stretched where needed to hold the point estimate."""
+def around(centre: Any, half: Any, contains: Any, ceiling: Any = np.inf) -> Any:
+    """An interval, cut at a ceiling such as the horizon, and stretched where needed to hold the point estimate."""
     xp = centre.__array_namespace__()
-    return xp.stack([xp.minimum(centre - half, contains), xp.maximum(centre + half, contains)], axis=-1)
+    lower, upper = xp.minimum(centre, ceiling) - half, xp.minimum(centre + half, ceiling)
+    return xp.stack([xp.minimum(lower, contains), xp.maximum(upper, contains)], axis=-1)
 
 
 def slow_waves(weights: Rows, rows: Array) -> Float[Array, "chunk waves"]:
@@ -110,6 +111,17 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
             )
         variance, freedom = jnp.maximum(long_run, variance / 2), jnp.minimum(freedom, wave_count(weights))
     return jnp.stack([variance, freedom], axis=-1)
+
+
+def _drift_residuals(binning: Binning, smooth: binned.Operator, y: Rows, shape: Shape) -> Rows:
+    """A smoother in time absorbs slow noise when one row is left out, and adds its own when a block is.
+
+    Halfway between, the two cancel. At the ends a block leaves the fit to extrapolate, so its part is limited.
+    """
+    single = link.left_out_residuals(binning, smooth, y, shape._replace(series=False))
+    extra = link.left_out_residuals(binning, smooth, y, shape) - single
+    limit = 2 * moments.mean(jnp.abs(extra), binning.weights)
+    return single + jnp.clip(extra, -limit, limit) / 2
 
 
 def _coefficient_covariance(
@@ -189,7 +201,10 @@ def assess(
         bandwidth *= 0.75 if shape.degree == 2 else 1
         smooth = link.smoother_at(binning, bandwidth, shape._replace(degree=2))
         correction = binned.coefficients(smooth, binning.spread(y[:, None]))[0] - fitted.link.table[..., :1]
-    unbiased = link.left_out_residuals(binning, smooth, y, shape) if shape.timed else residuals
+    else:
+        # Sharpening gives the link the noise of a slightly narrower window.
+        smooth = link.smoother_at(binning, bandwidth / 1.15, shape)
+    unbiased = _drift_residuals(binning, smooth, y, shape) if shape.timed else residuals
     noise = _link_variance(binning, smooth, unbiased / jnp.sqrt(1 - leverage), shape)
     width = binned.along(smooth.stencil.bandwidths[0], 0, shape.directions)[..., None]
     table = jnp.concatenate([correction, noise, 0.3 * noise[..., :1] / width**2], axis=-1)

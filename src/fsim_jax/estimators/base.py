@@ -18,6 +18,7 @@ from fsim_jax.estimators.layout import Inputs, Layout
 from fsim_jax.estimators.response import Response
 
 _MOST_SURVIVAL_TIMES = 512
+_LARGE = ("_training", "_fit", "_cache", "_link")
 
 
 class ExtrapolationWarning(UserWarning):
@@ -87,7 +88,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
         allow_missing: bool = False,
     ) -> Inputs:
         """Forget any earlier fit, then read and check the training data."""
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+        for name in [name for name in vars(self) if name.endswith("_") or name in _LARGE]:
             delattr(self, name)
         _checks.one_of("censoring", self.censoring, ("doubly_robust", "ipcw", "synthetic"))
         _checks.one_of(
@@ -167,12 +168,12 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
         if method == "asymptotic":
             return around(mean, ndtri((1 + level) / 2) * np.sqrt(margin.link_variance), mean)
         if method == "default":
-            return around(margin.centre, margin.half_width(level), mean)
-        keys = device.keys(
-            random_state,
-            _checks.whole_number("n_bootstrap", n_bootstrap, int(np.ceil(1 / (1 - level) - 1e-9))),
-        )
-        return around(margin.centre, self._bootstrap(inputs, keys, level), mean)
+            half = margin.half_width(level)
+        else:
+            fewest = int(np.ceil(1 / (1 - level) - 1e-9))
+            keys = device.keys(random_state, _checks.whole_number("n_bootstrap", n_bootstrap, fewest))
+            half = self._bootstrap(inputs, keys, level)
+        return around(margin.centre, half, mean, self.horizon_).astype(float)
 
     def _lowest(self) -> float:
         """A response that is never negative, such as a lifetime, gets no negative quantile."""

@@ -148,6 +148,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
             return float(np.log(rows) + 2 * np.log(columns))
         return _checks.positive("sparsity", self.sparsity).item()
 
+    @device.computing()
     def _fit_index(
         self, inputs: Inputs, series: bool, time: np.ndarray | None = None, order: np.ndarray | None = None
     ) -> None:
@@ -319,7 +320,9 @@ class IndexModel(TransformerMixin, CurveRegressor):
         if far:
             message = f"{far} of {len(scores)} curves have scores far outside the training scores, where the link is held constant."
             warnings.warn(message, ExtrapolationWarning, stacklevel=3)
-        return self._link_values(scores, inputs.time) + self._linear_part(inputs)
+        mean = self._link_values(scores, inputs.time) + self._linear_part(inputs)
+        # The papers' synthetic responses are left as they come out.
+        return mean if self._exact and self.censoring == "synthetic" else np.minimum(mean, self.horizon_)
 
     def facts(self) -> dict[str, Any]:
         facts, exact = super().facts(), self._exact

@@ -92,7 +92,10 @@ def _default(
     def interval(rows: Array, when: Array | None) -> Array:
         margin = uncertainty.margin(fitted, tables, rows, when, settings)
         return uncertainty.around(
-            margin.centre, margin.half_width(_LEVEL), fit.predict(fitted, rows, when, settings)
+            margin.centre,
+            margin.half_width(_LEVEL),
+            fit.predict(fitted, rows, when, settings),
+            fitted.horizon,
         )
 
     if "coverage" in measure:
@@ -110,7 +113,7 @@ def _default(
         )
         half = bootstrap.half_width(refits, new, time, settings, _LEVEL)
         found["bootstrap"] = uncertainty.around(
-            uncertainty.margin(fitted, tables, new, time, settings).centre, half, mean
+            uncertainty.margin(fitted, tables, new, time, settings).centre, half, mean, fitted.horizon
         )
     if "statistic" in measure:
         found["first"] = interval(columns[:1], None if sample.time is None else sample.time[:1])[0]
