@@ -40,14 +40,10 @@ def ten_fold(method, X, y, shuffles=SHUFFLES):
 def real_spectra(gasoline):
     X, y, *_ = fj.datasets.load_tecator()
     for name, method in (("PLS", tuned_pls), ("default", ours()), ("two indices", ours(n_indices=2))):
-        print(
-            f"Tecator fat, usual split, {name}: {np.mean((method(X[:160], y[:160], X[160:]) - y[160:]) ** 2):.3g}"
-        )
+        print(f"Tecator fat, usual split, {name}: {np.mean((method(X[:160], y[:160], X[160:]) - y[160:]) ** 2):.3g}")
     first = np.sort(np.unique(X, axis=0, return_index=True)[1])
     print(f"Tecator fat, 10-fold, two indices: {ten_fold(ours(n_indices=2), X[first], y[first]):.3g}")
-    cases = {
-        f"Tecator {name}": (X[first], fj.datasets.load_tecator(name).y[first]) for name in ("fat", "protein")
-    }
+    cases = {f"Tecator {name}": (X[first], fj.datasets.load_tecator(name).y[first]) for name in ("fat", "protein")}
     if gasoline:
         table = fj.read_table(gasoline)
         cases["gasoline"] = (table.curves().to_numpy(), table["octane"])
@@ -73,13 +69,9 @@ def mixture_spectra(rng, rows, outliers):
 
 def simulated_spectra():
     for outliers in ("none", "responses", "curves", "responses and curves"):
-        samples = [
-            mixture_spectra(np.random.default_rng(1000 + k), (60, 120)[k % 2], outliers) for k in range(12)
-        ]
+        samples = [mixture_spectra(np.random.default_rng(1000 + k), (60, 120)[k % 2], outliers) for k in range(12)]
         ratios = [ten_fold(ours(), *data, 1) / ten_fold(tuned_pls, *data, 1) for data in samples]
-        print(
-            f"Simulated spectra, outliers {outliers}: ratio to PLS {np.mean(ratios):.2f}, worst {max(ratios):.2f}"
-        )
+        print(f"Simulated spectra, outliers {outliers}: ratio to PLS {np.mean(ratios):.2f}, worst {max(ratios):.2f}")
 
 
 def index_off_the_grid():
@@ -93,8 +85,7 @@ def index_off_the_grid():
             mean = np.asarray(LINKS[name](z / z.std()))
             y = mean[:1000] + 0.3 * mean.std() * rng.normal(size=1000)
             errors += [
-                np.mean((ours(index=i)(X[:1000], y, X[1000:]) - mean[1000:]) ** 2)
-                for i in ("auto", "refine", "grid")
+                np.mean((ours(index=i)(X[:1000], y, X[1000:]) - mean[1000:]) ** 2) for i in ("auto", "refine", "grid")
             ]
         print(
             f"Index off the grid, {name} link: default {errors[0] / errors[2]:.2f}, refined {errors[1] / errors[2]:.2f} of the grid's error"

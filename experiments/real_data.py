@@ -29,9 +29,7 @@ def intensive_care(path):
     for train, test in RepeatedStratifiedKFold(n_splits=5, n_repeats=10, random_state=0).split(X, y["event"]):
         ours = -fj.SingleIndexRegressor(np.arange(1, 8)).fit(X[train], y[train]).predict(X[test])
         cox = CoxPHSurvivalAnalysis().fit(X[train], y[train]).predict(X[test])
-        scores.append(
-            [concordance_index_censored(y["event"][test], y["time"][test], risk)[0] for risk in (ours, cox)]
-        )
+        scores.append([concordance_index_censored(y["event"][test], y["time"][test], risk)[0] for risk in (ours, cox)])
     print("ICU, held-out concordance: single index {:.3f}, Cox {:.3f}".format(*np.mean(scores, axis=0)))
 
 
@@ -60,8 +58,6 @@ if __name__ == "__main__":
     intensive_care(folder / "icu_sofa.csv")
     prices = fj.read_table(folder / "spanish_electricity_2014.csv")
     days = prices.curves().to_numpy()
-    backtests(
-        "Electricity", days[:-1], days[1:].mean(axis=1), prices.times("date")[:-1], days[:-1].mean(axis=1), 60
-    )
+    backtests("Electricity", days[:-1], days[1:].mean(axis=1), prices.times("date")[:-1], days[:-1].mean(axis=1), 60)
     years = fj.cut_series(*fj.read_table(folder / "nino12_sst_1950_2024.csv").series("YR,MON"), "year")
     backtests("Sea temperature", years.X, years.y, years.time, years.current, 37)

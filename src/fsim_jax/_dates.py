@@ -31,9 +31,7 @@ def parse_dates(text: pd.Series, name: str, day_first: bool | None = None) -> pd
     whole = [dates for dates in readings if dates.count() == text.count()]
     if not whole:
         row = (max(readings, key=pd.Series.count).isna() & text.notna()).idxmax()
-        raise ValueError(
-            f"{name} has {text[row]!r} at row {row}, which is not a date spelled like the others."
-        )
+        raise ValueError(f"{name} has {text[row]!r} at row {row}, which is not a date spelled like the others.")
     if not whole[0].equals(whole[-1]):
         row = (whole[0] != whole[-1]).idxmax()
         raise ValueError(

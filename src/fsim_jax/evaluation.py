@@ -50,9 +50,7 @@ def _forward_splits(times: np.ndarray, cv: Any) -> Splits:
     order, splits = np.argsort(place, kind="stable"), []
     for train, test in check_cv(cv).split(distinct):
         if train.max() >= test.min():
-            raise ValueError(
-                "A backtest trains on the past only, and this cv does not. Use a TimeSeriesSplit."
-            )
+            raise ValueError("A backtest trains on the past only, and this cv does not. Use a TimeSeriesSplit.")
         splits.append((order[np.isin(place[order], train)], order[np.isin(place[order], test)]))
     return splits
 
@@ -65,16 +63,12 @@ def _times_of(estimator: Any, X: Any, time: Any) -> np.ndarray:
     return np.arange(len(X)) if time is None else _dates.read_times(time)[0]
 
 
-def _held_out(
-    estimator: Any, X: Any, y: np.ndarray, time: Any, train: np.ndarray, test: np.ndarray
-) -> np.ndarray:
+def _held_out(estimator: Any, X: Any, y: np.ndarray, time: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
     passes_time = has_fit_parameter(estimator, "time") and getattr(estimator, "time_column", None) is None
     before, after = ({"time": time[rows]} if passes_time else {} for rows in (train, test))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ExtrapolationWarning)
-        return np.asarray(
-            clone(estimator).fit(take(X, train), y[train], **before).predict(take(X, test), **after)
-        )
+        return np.asarray(clone(estimator).fit(take(X, train), y[train], **before).predict(take(X, test), **after))
 
 
 def backtest(estimator: Any, X: Any, y: Any, time: Any = None, cv: Any = 20) -> Backtest:
@@ -127,7 +121,7 @@ def compare(model: CurveRegressor, X: Any, folds: int) -> Comparison:
     y: Any = np.where(observed.missing, np.nan, observed.y)
     horizon = model.horizon_
     if observed.event is not None:
-        y = np.rec.fromarrays([observed.event, y], names="event,time")
+        y = pd.DataFrame({"event": observed.event, "time": y}).to_records(index=False)
         if np.isfinite(horizon):
             horizon = min(horizon, *(observed.y[train].max() for train, _ in splits))
     target, weights = response.known_targets(observed, horizon, observed)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from fsim_jax import _checks
 from fsim_jax.core import backends, censoring, refine, search
-from fsim_jax.core.execution import P, T, compiled, items_per_chunk, map_in_chunks
+from fsim_jax.core.execution import T, compiled, items_per_chunk, map_in_chunks
 from fsim_jax.core.kernels import kernel_named
 from fsim_jax.core.refine import RefineResult
 from fsim_jax.core.search import SearchResult
@@ -20,6 +20,8 @@ from fsim_jax.core.smoother import Smoother
 
 if TYPE_CHECKING:
     import optax
+
+P = ParamSpec("P")
 
 _EXACT_REFINEMENT_ROWS = 2048
 
@@ -33,7 +35,7 @@ def _keeps_float64(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(jax.config.jax_enable_x64 or not _is_traced(args, kwargs, jnp.zeros(()) + 0)):
+        with jax.enable_x64(jax.enable_x64.value or not _is_traced(args, kwargs, jnp.zeros(()) + 0)):
             return function(*args, **kwargs)
 
     return wrapped
@@ -79,7 +81,7 @@ def _smoother(*kernels: str, degree: int, **others: Any) -> Smoother:
 
 def _neighbours(neighbors: Sequence[int], weights: Any) -> tuple[int, ...]:
     return _checks.neighbour_counts(
-        neighbors, (len(weights) if _is_traced(weights) else np.count_nonzero(weights)) - 1
+        neighbors, (len(weights) if _is_traced(weights) else int(np.count_nonzero(weights))) - 1
     )
 
 
@@ -134,9 +136,7 @@ def _cross_validate(
 ) -> Array:
     bandwidths = jnp.atleast_1d(bandwidths)
     batch = jnp.broadcast_shapes(z.shape[:-1], bandwidths.shape[:-1])
-    z, bandwidths = (
-        jnp.broadcast_to(a, (*batch, a.shape[-1])).reshape(-1, a.shape[-1], 1) for a in (z, bandwidths)
-    )
+    z, bandwidths = (jnp.broadcast_to(a, (*batch, a.shape[-1])).reshape(-1, a.shape[-1], 1) for a in (z, bandwidths))
     return backends.cross_validate(z, y, weights, bandwidths, smoother, target).reshape(*batch, -1)
 
 
@@ -168,9 +168,7 @@ def loo_cv(
     """
     scores, response = _floats(z=z, y=y)
     share, widths = _weights(weights, response, scores), _bandwidths("bandwidths", bandwidths, response)
-    return _cross_validate(
-        scores, response, share, widths, _smoother(kernel, degree=degree), _target(target, response)
-    )
+    return _cross_validate(scores, response, share, widths, _smoother(kernel, degree=degree), _target(target, response))
 
 
 @_keeps_float64
@@ -191,9 +189,7 @@ def knn_cv(
     scores, response = _floats(z=z, y=y)
     share = _weights(weights, response, scores)
     smoother = _smoother(kernel, degree=degree, neighbors=_neighbours(neighbors, share))
-    return _cross_validate(
-        scores, response, share, np.ones(1, response.dtype), smoother, _target(target, response)
-    )
+    return _cross_validate(scores, response, share, np.ones(1, response.dtype), smoother, _target(target, response))
 
 
 def _index_problem(
@@ -201,11 +197,7 @@ def _index_problem(
 ) -> list[Any]:
     matrix, response = _floats(features=features, y=y)
     (direction,) = _floats(**{name: coef})
-    if (
-        matrix.ndim != 2
-        or direction.ndim != 1 + (name == "candidates")
-        or direction.shape[-1] != matrix.shape[1]
-    ):
+    if matrix.ndim != 2 or direction.ndim != 1 + (name == "candidates") or direction.shape[-1] != matrix.shape[1]:
         raise ValueError(
             f"features must be (rows, p) and {name} must end in an axis of length p; found {matrix.shape} and {direction.shape}."
         )
@@ -293,9 +285,7 @@ def refine_index(
     width = _bandwidths("bandwidth", bandwidth, response).reshape(1)
     smoother = _smoother(kernel, degree=degree, exact_rows=_EXACT_REFINEMENT_ROWS)
     if kernel == "uniform":
-        raise ValueError(
-            "kernel='uniform' has no gradient to follow; use a smooth kernel such as 'gaussian'."
-        )
+        raise ValueError("kernel='uniform' has no gradient to follow; use a smooth kernel such as 'gaussian'.")
     return refine.refine(
         direction,
         matrix,
@@ -373,9 +363,7 @@ def time_varying_nadaraya_watson(
         _bandwidths("time_bandwidth", time_bandwidth, response),
     ]
     smoother = _smoother(kernel, time_kernel, degree=degree)
-    return _smooth_at(
-        [scores, times], response, _weights(weights, response, scores), queries, widths, smoother
-    )
+    return _smooth_at([scores, times], response, _weights(weights, response, scores), queries, widths, smoother)
 
 
 @compiled("smoother")
@@ -385,9 +373,7 @@ def _time_varying_cv(
     bandwidths = jnp.stack(jnp.broadcast_arrays(*map(jnp.atleast_1d, widths)), axis=1)
 
     def of_index(scores: Array) -> Array:
-        residuals = backends.leave_out_residuals(
-            jnp.stack([scores, u], axis=1), y, weights, bandwidths, smoother
-        )
+        residuals = backends.leave_out_residuals(jnp.stack([scores, u], axis=1), y, weights, bandwidths, smoother)
         if at_z is None:
             return residuals**2 @ weights / weights.sum()
         return search.local_criterion(residuals, scores, weights, at_z.ravel(), bandwidths[:, 0]).reshape(

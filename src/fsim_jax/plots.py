@@ -120,9 +120,7 @@ def plot_link(
     ax.set_ylim(limits)
     if np.isfinite(model.horizon_):
         ax.axhline(model.horizon_, color="0.6", linestyle=":")
-        ax.annotate(
-            "horizon", (0.01, model.horizon_), xycoords=ax.get_yaxis_transform(), va="bottom", color="0.4"
-        )
+        ax.annotate("horizon", (0.01, model.horizon_), xycoords=ax.get_yaxis_transform(), va="bottom", color="0.4")
     return ax
 
 
@@ -170,9 +168,7 @@ def plot_residuals(
     return ax
 
 
-def plot_qq(
-    model: CurveRegressor, X: Any, y: Any, event: Any = None, ax: Axes | None = None, **where: Any
-) -> Axes:
+def plot_qq(model: CurveRegressor, X: Any, y: Any, event: Any = None, ax: Axes | None = None, **where: Any) -> Axes:
     """Residuals against normal quantiles. Under censoring the uncensored ones stand for the rest, by their weights."""
     _, residuals, observed = _residuals(model, X, y, event, where)
     weights = response.known_targets(observed, model.horizon_, observed)[1]
@@ -201,20 +197,16 @@ def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _drift_table(
-    model: TimeVaryingSingleIndexRegressor, X: Any, times: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _drift_table(model: TimeVaryingSingleIndexRegressor, X: Any, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """m(u, z) over the central scores, with a row for each time."""
     scores = model._scores(layout.read(model._layout, X, type(model).__name__))
     along = np.tile(np.median(scores, axis=0), (60, 1))
-    along[:, 0] = np.linspace(*np.quantile(scores[:, 0], [0.02, 0.98]), len(along))
+    along[:, 0] = np.linspace(np.quantile(scores[:, 0], 0.02), np.quantile(scores[:, 0], 0.98), len(along))
     values = model._link_values(np.tile(along, (len(times), 1)), np.repeat(times, len(along)))
     return along[:, 0], values.reshape(len(times), -1)
 
 
-def plot_drift(
-    model: TimeVaryingSingleIndexRegressor, X: Any, ax: Axes | None = None, name: str = "response"
-) -> Axes:
+def plot_drift(model: TimeVaryingSingleIndexRegressor, X: Any, ax: Axes | None = None, name: str = "response") -> Axes:
     """m(u, z) as a heat map."""
     times = np.linspace(0, 1, 60)
     scores, values = _drift_table(model, X, times)

@@ -14,9 +14,7 @@ from fsim_jax.core import basis
 
 
 def _is_ragged(X: Any) -> bool:
-    return (
-        isinstance(X, list | tuple) and len(X) > 0 and (isinstance(X[0], pd.Series) or np.ndim(X[0][0]) == 1)
-    )
+    return isinstance(X, list | tuple) and len(X) > 0 and (isinstance(X[0], pd.Series) or np.ndim(X[0][0]) == 1)
 
 
 class CurveTransformer(TransformerMixin, BaseEstimator):
@@ -84,27 +82,19 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
             if self.ends == "hold":
                 low, high = min(at.min() for at in grids), max(at.max() for at in grids)
             if low >= high and np.ndim(self.output_grid) == 0:
-                raise ValueError(
-                    "The curves share no range of positions. Give output_grid, with ends='hold'."
-                )
+                raise ValueError("The curves share no range of positions. Give output_grid, with ends='hold'.")
             own = np.linspace(low, high, int(np.median([len(at) for at in grids])))
         else:
             values, positions = self._table(X)
             self.n_features_in_ = values.shape[1]
             given = positions if self.grid is None else self.grid
-            own = (
-                np.linspace(0, 1, values.shape[1])
-                if given is None
-                else _grids.checked(given, values.shape[1])
-            )
+            own = np.linspace(0, 1, values.shape[1]) if given is None else _grids.checked(given, values.shape[1])
             self.input_grid_ = own
         self.grid_ = own
         if np.ndim(self.output_grid):
             self.grid_ = _grids.checked(self.output_grid, len(self.output_grid), "output_grid")
         elif self.output_grid is not None:
-            self.grid_ = np.linspace(
-                own.min(), own.max(), _checks.whole_number("output_grid", self.output_grid, 2)
-            )
+            self.grid_ = np.linspace(own.min(), own.max(), _checks.whole_number("output_grid", self.output_grid, 2))
         return self
 
     def _onto_grid(self, row: int, at: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -32,15 +32,11 @@ def _figure(draw: Callable[..., Any], caption: str) -> str:
     title = draw(ax=figure.subplots()).get_title()
     figure.savefig(image, format="png", dpi=130)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return (
-        f'<figure><img alt="{html.escape(title)}" src="{source}"><figcaption>{caption}</figcaption></figure>'
-    )
+    return f'<figure><img alt="{html.escape(title)}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
 def _table(rows: list[tuple[str, str]]) -> str:
-    cells = "".join(
-        f"<tr><th>{html.escape(heading)}</th><td>{html.escape(text)}</td></tr>" for heading, text in rows
-    )
+    cells = "".join(f"<tr><th>{html.escape(heading)}</th><td>{html.escape(text)}</td></tr>" for heading, text in rows)
     return f"<table>{cells}</table>"
 
 

@@ -102,9 +102,7 @@ def cut_series(
     labels, first, counts = np.unique(labels, return_index=True, return_counts=True)
     usual = int(np.median(counts)) if len(counts) else 0
     if usual < 2:
-        raise ValueError(
-            f"A period of {period!r} holds fewer than 2 values of this series. Use a longer period."
-        )
+        raise ValueError(f"A period of {period!r} holds fewer than 2 values of this series. Use a longer period.")
     complete = counts >= max(2, usual / 2)
     complete[[0, -1]] &= counts[[0, -1]] >= min(counts[1:-1][complete[1:-1]], default=usual)
     pieces = [piece for piece, keep in zip(np.split(numbers, first[1:]), complete, strict=True) if keep]
@@ -117,9 +115,7 @@ def cut_series(
         raise ValueError("The series does not hold two complete periods in a row.")
     grid = np.linspace(0, 1, usual if n_points is None else _checks.whole_number("n_points", n_points, 2))
     curves = np.stack([np.interp(grid, np.linspace(0, 1, len(piece)), piece) for piece in pieces])
-    summaries = np.array(
-        [float((summary if callable(summary) else _SUMMARIES[summary])(piece)) for piece in pieces]
-    )
+    summaries = np.array([float((summary if callable(summary) else _SUMMARIES[summary])(piece)) for piece in pieces])
     when = starts[first][complete][paired]
     return Periods(
         curves[paired],

@@ -62,20 +62,14 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if _RECORDS.get(kind) is type(value):
         return {"record": kind, "fields": each(value._asdict().items())}
     if _ESTIMATORS.get(kind) is type(value):
-        state = {
-            name: _REPLACED.get(name, item)
-            for name, item in vars(value).items()
-            if name != "_metadata_request"
-        }
+        state = {name: _REPLACED.get(name, item) for name, item in vars(value).items() if name != "_metadata_request"}
         return {"estimator": kind, "state": each(state.items())}
     if isinstance(value, dict):
         return {"dict": each(value.items())}
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    raise ValueError(
-        f"A {kind} cannot be saved: a model file holds only fsim_jax's own estimators and plain data."
-    )
+    raise ValueError(f"A {kind} cannot be saved: a model file holds only fsim_jax's own estimators and plain data.")
 
 
 def _decode(node: Any, arrays: Any) -> Any:

@@ -32,9 +32,7 @@ def _numbers_or_word(
 
 def _estimator(options: Any, training: inputs.Training) -> Any:
     horizon = _numbers_or_word("horizon", options.horizon, ("auto", "none"))
-    settings = {
-        name: getattr(options, name) for name in ("index", "basis", "n_basis", "degree", "censoring")
-    } | {
+    settings = {name: getattr(options, name) for name in ("index", "basis", "n_basis", "degree", "censoring")} | {
         "grid": training.grid,
         "n_indices": _numbers_or_word("n-indices", options.n_indices, ("auto",), int),
         "bandwidth": _numbers_or_word("bandwidth", options.bandwidth, ("auto", "cv")),
@@ -64,9 +62,7 @@ def _check_outputs(data: Path | None, *outputs: Path | None) -> None:
         raise ValueError("The data, --out and --report must be different files.")
 
 
-def _present(
-    model: Any, training: inputs.Training, options: Any, folds: int | None, extra: dict[str, Any]
-) -> None:
+def _present(model: Any, training: inputs.Training, options: Any, folds: int | None, extra: dict[str, Any]) -> None:
     rows, facts = [*summary.lines(model.facts()), *training.notes], {**model.facts(), **extra}
     facts["columns"] = [{"role": role, "columns": text} for role, text in training.notes]
     if folds is not None:
@@ -162,12 +158,11 @@ def predict(options: Any) -> None:
         if text := getattr(options, name):
             values = np.atleast_1d(_numbers_or_word(name, text))
             columns |= {
-                f"{label}{value:g}": column
-                for value, column in zip(values, method(X, values, **where).T, strict=True)
+                f"{label}{value:g}": column for value, column in zip(values, method(X, values, **where).T, strict=True)
             }
     result = pd.DataFrame(columns)
-    if name := options.id_column or (table.long and table.long[0]):
-        result.insert(0, "id" if name in columns else name, table.text(name, allow_empty=True))
+    if ids := options.id_column or (table.long[0] if table.long else None):
+        result.insert(0, "id" if ids in columns else ids, table.text(ids, allow_empty=True))
     if np.isfinite(model.horizon_):
         print(f"Predictions are of the restricted mean E[min(Y, {model.horizon_:.5g})].", file=sys.stderr)
     _print_table(result, options.as_json)

@@ -39,9 +39,7 @@ def open_table(options: Any, source: dict[str, Any] | None = None, text: tuple[s
 
 
 def _grid_of(curves: pd.DataFrame) -> np.ndarray:
-    return (
-        curves.columns.to_numpy() if curves.columns.dtype.kind == "f" else np.linspace(0, 1, curves.shape[1])
-    )
+    return curves.columns.to_numpy() if curves.columns.dtype.kind == "f" else np.linspace(0, 1, curves.shape[1])
 
 
 def _column_names(table: Table, listed: list[str] | None) -> list[str]:
@@ -65,9 +63,7 @@ def _describe_columns(
             continue
         columns = table.curve_columns(span, named)
         used.update(columns)
-        notes.append(
-            ("Curve", f"{len(columns)} columns, {table.header[columns[0]]} to {table.header[columns[-1]]}")
-        )
+        notes.append(("Curve", f"{len(columns)} columns, {table.header[columns[0]]} to {table.header[columns[-1]]}"))
     unused = [label for column, label in enumerate(table.header) if column not in used and label]
     listed = ", ".join(unused[:8]) + (f" and {len(unused) - 8} more" if len(unused) > 8 else "")
     return notes + [("Not used", listed)] * bool(unused)
@@ -84,17 +80,12 @@ def for_fitting(options: Any) -> Training:
     if len({headers.find(table.header, name) for name in named}) < len(named):
         raise ValueError("One column is named in two of --response, --event, --time and --linear.")
     spans, ends = options.curve or [None], "hold" if options.hold_ends else "refuse"
-    curves = [
-        table.curves(span, named, allow_gaps=options.fill_gaps or options.hold_ends, ends=ends)
-        for span in spans
-    ]
+    curves = [table.curves(span, named, allow_gaps=options.fill_gaps or options.hold_ends, ends=ends) for span in spans]
     notes = [
         ("Response", table.header[headers.find(table.header, options.response)]),
         *_describe_columns(table, spans, named, curves),
     ]
-    y = table.numbers(
-        options.response, options.missing != "error", " Pass --missing drop or --missing impute."
-    )
+    y = table.numbers(options.response, options.missing != "error", " Pass --missing drop or --missing impute.")
     event = table.events(options.event, options.missing != "error") if options.event else None
 
     X = (
@@ -128,9 +119,9 @@ def _has(table: Table, name: str) -> bool:
 
 def open_for_model(options: Any, model: CurveRegressor) -> Table:
     source = getattr(model, "source_", {})
-    text = [covariate.name for covariate in model._layout.linear if covariate.categories] + [
+    text = [covariate.name for covariate in model._layout.linear if covariate.categories] + [options.id_column] * bool(
         options.id_column
-    ] * bool(options.id_column)
+    )
     table = open_table(options, source, tuple(text))
     if source.get("long") and not table.long and all(_has(table, name) for name in source["long"]):
         return table.as_long(source["long"])
@@ -150,9 +141,7 @@ def _curves_for(model: CurveRegressor, table: Table, spans: list[str] | None) ->
     if len(layout.grids) > 1:
         spans = spans or source.get("curve")
         if not spans or len(spans) != len(layout.grids):
-            raise ValueError(
-                f"This model has {len(layout.grids)} curves. Give --curve FIRST:LAST for each, in order."
-            )
+            raise ValueError(f"This model has {len(layout.grids)} curves. Give --curve FIRST:LAST for each, in order.")
         parts = [table.curves(span, named, **settings) for span in spans]
         values = [
             _grids.interpolate(part.to_numpy(), _grid_of(part), grid)
@@ -165,9 +154,7 @@ def _curves_for(model: CurveRegressor, table: Table, spans: list[str] | None) ->
         # The same span serves if this file has it. On another grid, the numeric headers are the curve.
         spans = [span for span in source["curve"] if headers.has_span(table.header, span)]
     curves = table.curves(spans[0] if spans else None, named, grid=layout.positions, **settings)
-    return (
-        curves if layout.positions is not None else curves.set_axis(labels or range(curves.shape[1]), axis=1)
-    )
+    return curves if layout.positions is not None else curves.set_axis(labels or range(curves.shape[1]), axis=1)
 
 
 def for_predicting(options: Any, model: CurveRegressor, table: Table) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -31,9 +31,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _top(
-    _: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    _: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """Regress a number on a curve through a functional single index."""
 
@@ -48,9 +46,7 @@ def _run(command: str, options: dict[str, Any]) -> None:
 
 @app.command()
 def demo(
-    report: Annotated[
-        Path | None, Option(help="Where to write the report. By default a new file here.")
-    ] = None,
+    report: Annotated[Path | None, Option(help="Where to write the report. By default a new file here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Fit the Tecator spectra, test the fit, and write a report."""
@@ -65,9 +61,7 @@ def fit(
         str | None,
         Option(metavar="COL", help="1 or true where the response was seen, 0 or false where censored."),
     ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COL", help="Dates or numbers. The link may then drift.")
-    ] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Dates or numbers. The link may then drift.")] = None,
     curve: Curves = None,
     linear: Annotated[
         list[str] | None, Option(metavar="COL", help="Columns that enter linearly. Repeat it, or use commas.")
@@ -91,23 +85,15 @@ def fit(
     neighbors: Annotated[str | None, Option(help="cv, or whole numbers with commas.")] = None,
     censoring: Annotated[str, Option(help="doubly_robust, ipcw or synthetic.")] = "doubly_robust",
     horizon: Annotated[str, Option(help="auto, none, or the time at which the mean is restricted.")] = "auto",
-    time_series: Annotated[
-        bool, Option("--time-series", help="The rows are dependent and in time order.")
-    ] = False,
-    drift_test: Annotated[
-        bool, Option("--drift-test", help="With --time, test whether the link drifts.")
-    ] = False,
-    sparsity: Annotated[
-        str | None, Option(help="auto or a penalty, to select among the linear columns.")
-    ] = None,
+    time_series: Annotated[bool, Option("--time-series", help="The rows are dependent and in time order.")] = False,
+    drift_test: Annotated[bool, Option("--drift-test", help="With --time, test whether the link drifts.")] = False,
+    sparsity: Annotated[str | None, Option(help="auto or a penalty, to select among the linear columns.")] = None,
     missing: Annotated[str, Option(help="For an empty response: error, drop or impute.")] = "error",
     fill_gaps: Annotated[bool, Option("--fill-gaps", help="Interpolate the empty cells of a curve.")] = False,
     hold_ends: Annotated[
         bool, Option("--hold-ends", help="Also extend a short curve by its first and last values.")
     ] = False,
-    smooth: Annotated[
-        int | None, Option(metavar="SPLINES", help="Smooth each curve with this many B-splines.")
-    ] = None,
+    smooth: Annotated[int | None, Option(metavar="SPLINES", help="Smooth each curve with this many B-splines.")] = None,
     derivative: Annotated[int, Option(metavar="ORDER", help="Use each curve's derivative.")] = 0,
     long: Long = None,
     sheet: Sheet = None,
@@ -126,15 +112,9 @@ def predict(
     level: Annotated[float | None, Option(help="Add an interval at this level, such as 0.95.")] = None,
     kind: Annotated[str, Option(help="The interval is for the mean, or for a new observation.")] = "mean",
     method: Annotated[str, Option(help="default, bootstrap or asymptotic.")] = "default",
-    quantiles: Annotated[
-        str | None, Option(metavar="0.1,0.5,0.9", help="Add quantiles of the response.")
-    ] = None,
-    survival: Annotated[
-        str | None, Option(metavar="TIMES", help="Add the chance of outlasting these times.")
-    ] = None,
-    id_column: Annotated[
-        str | None, Option("--id", metavar="COL", help="Copy this column to the output.")
-    ] = None,
+    quantiles: Annotated[str | None, Option(metavar="0.1,0.5,0.9", help="Add quantiles of the response.")] = None,
+    survival: Annotated[str | None, Option(metavar="TIMES", help="Add the chance of outlasting these times.")] = None,
+    id_column: Annotated[str | None, Option("--id", metavar="COL", help="Copy this column to the output.")] = None,
     time: Annotated[
         str | None,
         Option(metavar="COL", help="The times, if not in the column that the model was fitted with."),
@@ -159,12 +139,8 @@ def cut(
         str | None,
         Option(metavar="COL", help="The dates, or YEAR,MONTH columns. By default the first column."),
     ] = None,
-    value: Annotated[
-        str | None, Option(metavar="COL", help="The values. By default the only other column.")
-    ] = None,
-    summary: Annotated[
-        str, Option(help="Of the next period: mean, median, max, min, sum, first or last.")
-    ] = "mean",
+    value: Annotated[str | None, Option(metavar="COL", help="The values. By default the only other column.")] = None,
+    summary: Annotated[str, Option(help="Of the next period: mean, median, max, min, sum, first or last.")] = "mean",
     points: Annotated[int | None, Option(help="The number of grid points.")] = None,
     change: Annotated[str | None, Option(help="difference, log-return or log-loss.")] = None,
     sheet: Sheet = None,
@@ -182,9 +158,7 @@ def study(
     out: Annotated[Path, Option(metavar="DIR", help="Where results go. A stopped run resumes from there.")],
     quick: Annotated[bool, Option("--quick", help="Use the file's [quick] settings.")] = False,
     data: Annotated[Path | None, Option(metavar="FILE", help="The series, for a study of real data.")] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Send the work to this Dask scheduler.")
-    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Send the work to this Dask scheduler.")] = None,
     chunk: Annotated[
         int | None, Option(help="Replications in a chunk. By default what fits the memory budget.")
     ] = None,

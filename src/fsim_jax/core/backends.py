@@ -32,9 +32,7 @@ _CERTIFIED_ERROR = 2e-9
 
 def choose(smoother: Smoother, rows: int, coordinates: int) -> Backend:
     if coordinates == 1 and smoother.kernels[0].compact and not smoother.blocked:
-        return (
-            "sorted" if rows > (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR) else "dense"
-        )
+        return "sorted" if rows > (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR) else "dense"
     can_bin = coordinates == len(smoother.kernels) and not smoother.neighbors
     return "binned" if can_bin and rows > (smoother.exact_rows or rows) else "dense"
 
@@ -52,9 +50,7 @@ def _binned_fit(
     points: Points, y: Rows, weights: Rows, at: Points | None, bandwidths: Bandwidths, smoother: Smoother
 ) -> Array:
     nodes = min(_NODES[points.shape[1]], max(32, len(y) // 8 if points.shape[1] == 1 else int(len(y) ** 0.5)))
-    grid = tuple(
-        mesh.axis_over(column, weights, nodes, moments.typical_spread(column, weights)) for column in points.T
-    )
+    grid = tuple(mesh.axis_over(column, weights, nodes, moments.typical_spread(column, weights)) for column in points.T)
     cells = mesh.locate(grid, points)
     totals = mesh.spread(grid, cells, jnp.stack([weights, weights * y], axis=1))
     # A window must reach the nearest rows, as it does in the exact backends.

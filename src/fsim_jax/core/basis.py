@@ -85,9 +85,7 @@ def signs(functions: np.ndarray) -> np.ndarray:
     return np.where(functions[peak, np.arange(functions.shape[1])] < 0, -1.0, 1.0)
 
 
-def derivative(
-    curves: np.ndarray, grid: np.ndarray, order: int = 1, n_basis: int | None = None
-) -> np.ndarray:
+def derivative(curves: np.ndarray, grid: np.ndarray, order: int = 1, n_basis: int | None = None) -> np.ndarray:
     """The derivative of each curve's spline, on the same grid.
 
     The spline interpolates, or with `n_basis` is the least-squares fit by that many B-splines, which
@@ -99,9 +97,7 @@ def derivative(
     """
     size = len(grid) if n_basis is None else min(n_basis, len(grid))
     if size <= order:
-        raise ValueError(
-            f"A derivative of order {order} needs more than {order} points or functions; found {size}."
-        )
+        raise ValueError(f"A derivative of order {order} needs more than {order} points or functions; found {size}.")
     degree = min(max(3, order + 1), size - 1)
     if size == len(grid):
         rising = np.argsort(grid)

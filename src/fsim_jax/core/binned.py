@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core import polynomial
@@ -53,7 +52,7 @@ def narrowest(mesh: Mesh, mass: Float[Array, "*G 1"], neighbours: Array | float)
     for d, axis in enumerate(mesh):
         marginal = mass.sum(axis=[other for other in range(mass.ndim) if other != d])
         radius = _radius_holding(axis.nodes, marginal, neighbours)
-        floors.append(jnp.maximum(radius / 2, 0.7 * jnp.gradient(lax.stop_gradient(axis.nodes))))
+        floors.append(jnp.maximum(radius / 2, 0.7 * jnp.asarray(jnp.gradient(axis.nodes))))
     return floors
 
 
@@ -85,9 +84,7 @@ def operator(stencil: Stencil, mass: Float[Array, "*G 1"], degree: int) -> Opera
     return Operator(stencil, polynomial.inverse_moments(moments, degree))
 
 
-def coefficients(
-    smooth: Operator, binned: Float[Array, "*G C"], terms: int = 1
-) -> Float[Array, "terms *G C"]:
+def coefficients(smooth: Operator, binned: Float[Array, "*G C"], terms: int = 1) -> Float[Array, "terms *G C"]:
     """The leading coefficients of each node's polynomial, in the stencil's units."""
     sums = node_sums(smooth.stencil, binned, smooth.degree)
     basis = polynomial.terms(len(smooth.stencil.kernels), smooth.degree)
@@ -136,9 +133,7 @@ def leave_block_out(
     directions = len(kernels)
     at_nodes = [*smooth.inverse[0]]
     for scales in (smooth.stencil.bandwidths, smooth.stencil.units):
-        at_nodes += [
-            jnp.broadcast_to(along(s, d, directions), at_nodes[0].shape) for d, s in enumerate(scales)
-        ]
+        at_nodes += [jnp.broadcast_to(along(s, d, directions), at_nodes[0].shape) for d, s in enumerate(scales)]
     local = read(take_rows(cells, rows), jnp.stack(at_nodes, axis=-1)).T[:, None]
     first_row, bandwidths, units = jnp.split(local, [len(smooth.inverse), len(smooth.inverse) + directions])
 
@@ -146,9 +141,7 @@ def leave_block_out(
     other = rows[None] + lag
     counted = (jnp.abs(lag) <= block) & (other >= 0) & (other < len(points))
     other = jnp.clip(other, 0, len(points) - 1)
-    differences = [
-        take_rows(points[:, d], other) - take_rows(points[:, d], rows)[None] for d in range(directions)
-    ]
+    differences = [take_rows(points[:, d], other) - take_rows(points[:, d], rows)[None] for d in range(directions)]
     offsets = [d / unit for d, unit in zip(differences, units, strict=True)]
     kernel = math.prod(k.weight(d, h) for k, d, h in zip(kernels, differences, bandwidths, strict=True))
     basis = polynomial.terms(directions, smooth.degree)

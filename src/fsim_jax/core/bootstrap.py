@@ -55,17 +55,15 @@ def refit(
     def corrected(y: Rows, estimate: index.Estimate) -> tuple[Fit, Rows]:
         points, linear = problem.project(estimate.coef, estimate.linear_coef)
         table = link.tabulate(points, y - linear, problem.weights, uncertainty.bandwidth, quadratic)
-        return small._replace(estimate=estimate, link=table), mesh.interpolate(
-            table.mesh, table.table, points
-        )[:, 0] + linear
+        return small._replace(estimate=estimate, link=table), mesh.interpolate(table.mesh, table.table, points)[
+            :, 0
+        ] + linear
 
     truth, mean = corrected(problem.y, fitted.estimate)
     plan = index.polishing(problem, shape, False, _REFIT_STEPS)._replace(tune=jnp.asarray(False))
 
     def one(key: Array) -> Fit:
-        drawn = problem._replace(
-            y=mean + uncertainty.residuals * wild_signs(key, problem.weights, shape.series)
-        )
+        drawn = problem._replace(y=mean + uncertainty.residuals * wild_signs(key, problem.weights, shape.series))
         estimate = fitted.estimate
         if not known_index:
             estimate = descend(drawn, estimate, plan, shape.for_descent())
@@ -74,9 +72,7 @@ def refit(
         return corrected(drawn.y, estimate)[0]
 
     # In a batch every refit waits for the slowest, which only a wide device repays.
-    return Refits(
-        truth, map_in_chunks(one, keys, 1 if on_cpu() else items_per_chunk(8 * sample.columns.size))
-    )
+    return Refits(truth, map_in_chunks(one, keys, 1 if on_cpu() else items_per_chunk(8 * sample.columns.size)))
 
 
 @compiled("settings", "level")

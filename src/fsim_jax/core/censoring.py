@@ -112,9 +112,7 @@ def beran_nodes(scores: Rows, weights: Rows, count: int) -> tuple[Float[Array, "
     nodes = rows.score((jnp.linspace(0, 1, count) * (rows.size - 1) + 0.499).astype(jnp.int32))
     k = jnp.minimum(_BERAN_NEIGHBOURS, rows.size - 1)
     reach = neighbour_bandwidth(rows, new_points(rows, nodes), k, _BERAN_NEIGHBOURS)
-    return nodes, jnp.maximum(
-        moments.count(weights) ** -0.2 * moments.typical_spread(scores, weights), reach / 1.5
-    )
+    return nodes, jnp.maximum(moments.count(weights) ** -0.2 * moments.typical_spread(scores, weights), reach / 1.5)
 
 
 def beran_weights(scores: Rows, weights: Rows, node: Array, bandwidth: Array) -> Rows:

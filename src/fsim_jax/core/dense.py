@@ -63,18 +63,14 @@ def over_windows(
         allowed = jnp.broadcast_to((weights > 0)[None], differences[0].shape)
         if leave_out is not None:
             allowed &= jnp.abs(jnp.arange(rows)[None] - place[:, None]) > leave_out
-        distance = jnp.abs(differences[0])
+        distance: Any = jnp.abs(differences[0])
         if directions > 1:
-            distance = sum(
-                (d * (bandwidths[0, 0] / h)) ** 2 for d, h in zip(differences, bandwidths[0], strict=True)
-            )
+            distance = sum((d * (bandwidths[0, 0] / h)) ** 2 for d, h in zip(differences, bandwidths[0], strict=True))
         nearest = _smallest(distance, allowed)
         settings = bandwidths[:, :, None, None]
         if smoother.neighbors:
             ranked = -lax.top_k(-jnp.where(allowed, distance, jnp.inf), max(smoother.neighbors) + 1)[0]
-            settings = (
-                jnp.stack([ranked[:, k - 1] + ranked[:, k] for k in smoother.neighbors])[:, None, :, None] / 2
-            )
+            settings = jnp.stack([ranked[:, k - 1] + ranked[:, k] for k in smoother.neighbors])[:, None, :, None] / 2
         reduce_window = reduce(extra)
 
         def at_bandwidth(bandwidth: Array) -> Any:
@@ -88,9 +84,7 @@ def over_windows(
 
         return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 1), lax.map(at_bandwidth, settings))
 
-    per_pair = (
-        width + 4 * directions + 4 * len(polynomial.terms(directions, smoother.degree)) + points.shape[1]
-    )
+    per_pair = width + 4 * directions + 4 * len(polynomial.terms(directions, smoother.degree)) + points.shape[1]
     return apply_in_chunks(on_tile, (at, jnp.arange(len(at)), per_query), items_per_chunk(rows * per_pair))
 
 

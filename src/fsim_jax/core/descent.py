@@ -215,11 +215,7 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
         tune = plan.tune & ((state.steps == 0) | (state.settled == 1) & small_sample)
         bandwidth = lax.cond(
             tune & (shape.timed | (plan.narrowest < plan.widest)),
-            lambda: (
-                link.choose_bandwidth(
-                    binning, y, shape, estimate.bandwidth, plan.narrowest, plan.widest
-                ).bandwidth
-            ),
+            lambda: link.choose_bandwidth(binning, y, shape, estimate.bandwidth, plan.narrowest, plan.widest).bandwidth,
             lambda: estimate.bandwidth,
         )
         smooth = link.smoother_at(binning, bandwidth, shape)
@@ -234,15 +230,13 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
             problem, binning.cells, means, slopes, residuals, weights,
         )  # fmt: skip
         anchor = scale_anchor(problem, estimate.coef, slopes, weights)
-        solution, length, root = _solve(
-            problem, estimate._replace(bandwidth=bandwidth), products, anchor, tune
-        )
+        solution, length, root = _solve(problem, estimate._replace(bandwidth=bandwidth), products, anchor, tune)
         leverage = state.leverage
         if small_sample:
             rows = jacobian(problem, problem.columns, binning.cells, means, slopes)[:, : len(root)]
-            leverage = jnp.minimum(
-                weights * ((rows @ root) ** 2 @ jnp.ones(len(root), root.dtype)), 0.9
-            ).astype(y.dtype)
+            leverage = jnp.minimum(weights * ((rows @ root) ** 2 @ jnp.ones(len(root), root.dtype)), 0.9).astype(
+                y.dtype
+            )
 
         # Where the linearised problem has no signal at all, there is nowhere to go.
         step = jnp.where(jnp.any(solution.coef != 0), solution.coef - estimate.coef, 0)
@@ -251,9 +245,7 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
             (moved * state.last_step).sum() < 0, state.damping / 2, jnp.minimum(1.25 * state.damping, 1)
         )
         share = jnp.minimum(damping, _LONGEST_STEP / jnp.sqrt(jnp.abs((moved * step).sum()) + 1e-30))
-        solution = solution._replace(
-            coef=whiten(estimate.coef + share * step, problem.covariance).astype(step.dtype)
-        )
+        solution = solution._replace(coef=whiten(estimate.coef + share * step, problem.covariance).astype(step.dtype))
         overdue = small_sample & plan.tune & (state.settled == 0) & (state.steps >= plan.steps // 3)
         small = (length * damping**2 < (_NEGLIGIBLE_STEP if small_sample else _LAST_STEP)) | overdue
         settled = state.settled + small + (state.settled == 1)

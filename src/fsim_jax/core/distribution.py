@@ -36,9 +36,7 @@ def smooth_positive(points: Points, values: Rows, weights: Rows, shape: Shape) -
     binning, pilot = link.bin_rows(points, weights, shape, 2), shape.pilot(moments.count(weights))
     size = moments.mean(values, weights)
     widest = jnp.asarray(UNBOUNDED, values.dtype)
-    bandwidth = link.choose_bandwidth(
-        binning, divide(values, size), shape, pilot, 0.7 * pilot[0], widest
-    ).bandwidth
+    bandwidth = link.choose_bandwidth(binning, divide(values, size), shape, pilot, 0.7 * pilot[0], widest).bandwidth
     left_out = values - link.left_out_residuals(
         binning, link.smoother_at(binning, bandwidth, shape), values, shape._replace(series=False)
     )
@@ -56,7 +54,7 @@ def _imputed_sizes(residuals: Rows, event: Events, weights: Rows) -> Rows:
 def _quantiles(line: censoring.Timeline, weights: Rows, levels: Array) -> Array:
     """Kaplan–Meier quantiles, with exponential tails where the data end."""
     _, after, _ = censoring.product_limit(line.event, weights)
-    rows = weights.sum() ** 2 / (weights**2).sum()
+    rows = (weights @ line.event) ** 2 / (weights**2 @ line.event)
     # A new residual falls below the i-th of n with chance i/(n + 1).
     below = (1 - after) * rows / (rows + 1)
     counted = line.event & (weights > 0)
@@ -83,11 +81,7 @@ def describe(
     seen = jnp.ones(len(risk), bool) if event is None else event
 
     def rescale(state: tuple[Link | None, Rows]) -> tuple[Link, Rows]:
-        sizes = (
-            jnp.abs(residuals)
-            if event is None
-            else state[1] * _imputed_sizes(residuals / state[1], event, weights)
-        )
+        sizes = jnp.abs(residuals) if event is None else state[1] * _imputed_sizes(residuals / state[1], event, weights)
         floor = 0.1 * moments.mean(sizes, weights) + jnp.finfo(sizes.dtype).eps
         scale, left_out = smooth_positive(points, sizes, weights, shape)
         return scale._replace(table=jnp.maximum(scale.table[..., :1], floor)), jnp.maximum(left_out, floor)
@@ -123,9 +117,7 @@ def risk_of(fitted: Fit, points: Any, mean: Any) -> Any:
     return (mean - fitted.frame.y_centre) / fitted.frame.y_scale
 
 
-def _local_quantiles(
-    distribution: Distribution, points: Points, risk: Array, table: Float[Array, "G Q"]
-) -> Array:
+def _local_quantiles(distribution: Distribution, points: Points, risk: Array, table: Float[Array, "G Q"]) -> Array:
     scale = mesh.interpolate(distribution.scale.mesh, distribution.scale.table, points)
     return scale * jax.vmap(lambda column: jnp.interp(risk, distribution.nodes, column), 1, 1)(table)
 
@@ -136,9 +128,7 @@ def quantiles(
 ) -> Float[Array, "m Q"]:
     """Quantiles of the residual at new rows. They never cross."""
     grid = jnp.linspace(*_LOG_ODDS, dtype=levels.dtype)
-    table = jax.vmap(lambda row: jnp.interp(jax.scipy.special.logit(levels), grid, row))(
-        distribution.quantiles
-    )
+    table = jax.vmap(lambda row: jnp.interp(jax.scipy.special.logit(levels), grid, row))(distribution.quantiles)
     return _local_quantiles(distribution, points, risk, table)
 
 

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # A CPU is fastest on pieces that stay in its caches; an accelerator wants them as large as will fit.
@@ -17,16 +16,16 @@ _CPU_WORKSPACE_BYTES = 16 * 2**20
 _ACCELERATOR_MEMORY_SHARE = 1 / 16
 
 
-def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit` with full-precision matrix products, where recent GPUs would default to TF32."""
 
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(function)
-        def precise(*args: P.args, **kwargs: P.kwargs) -> T:
+        def precise(*args: Any, **kwargs: Any) -> T:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return cast(Callable[P, T], jax.jit(precise, static_argnames=static))
+        return jax.jit(precise, static_argnames=static)
 
     return decorate
 
@@ -101,13 +100,9 @@ def sum_in_chunks(function: Callable[[Any, jax.Array], T], items: Any, weights: 
         return function(rows, jnp.where(first + jnp.arange(chunk) >= start, share, 0))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
-    return lax.fori_loop(
-        0, -(-count // chunk), lambda i, total: jax.tree.map(jnp.add, total, part(i * chunk)), zeros
-    )
+    return lax.fori_loop(0, -(-count // chunk), lambda i, total: jax.tree.map(jnp.add, total, part(i * chunk)), zeros)
 
 
 def take_rows(items: T, rows: jax.Array) -> T:
     """Index every array of a tree by rows that are known to be in range."""
-    return jax.tree.map(
-        lambda a: a.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), items
-    )
+    return jax.tree.map(lambda a: a.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), items)

@@ -120,9 +120,7 @@ def _search_rows(problem: Problem) -> tuple[Array, Array]:
     share = 0.94 * SMALL_SAMPLE / present.sum()
     by_value = present & (key < share)
     # Data with few distinct values defeat the key, and then every so many rows will do.
-    in_range = (by_value.sum() <= SMALL_SAMPLE) & (
-        by_value.sum() >= 0.7 * jnp.minimum(SMALL_SAMPLE, present.sum())
-    )
+    in_range = (by_value.sum() <= SMALL_SAMPLE) & (by_value.sum() >= 0.7 * jnp.minimum(SMALL_SAMPLE, present.sum()))
     chosen = jnp.where(in_range, by_value, present & (jnp.cumsum(present) * share % 1 < share))
     place = jnp.where(chosen, jnp.cumsum(chosen) - 1, SMALL_SAMPLE)
     picked = jnp.zeros(SMALL_SAMPLE, jnp.int32).at[place].set(jnp.arange(rows, dtype=jnp.int32), mode="drop")
@@ -152,9 +150,7 @@ def _fit_link(problem: Problem, estimate: Estimate, shape: Shape, searched: bool
     # The search has weighed a line against a curve with the index's freedom counted, which CV here cannot.
     straight = index.is_linear(estimate) & (searched and shape.degree > 0 and len(linear) <= SMALL_SAMPLE)
     narrowest = jnp.where(straight, UNBOUNDED, 0).astype(y.dtype)
-    choice = link.choose_bandwidth(
-        binning, y, shape, estimate.bandwidth, narrowest, jnp.asarray(UNBOUNDED, y.dtype)
-    )
+    choice = link.choose_bandwidth(binning, y, shape, estimate.bandwidth, narrowest, jnp.asarray(UNBOUNDED, y.dtype))
     y = link.sharpened(binning, y, choice.bandwidth, shape)
     return link.tabulate(points, y, problem.weights, choice.bandwidth, shape), choice
 
@@ -203,12 +199,8 @@ def fit(
 
         def alternate(turn: Array, state: tuple[Problem, Estimate]) -> tuple[Problem, Estimate]:
             problem, estimate = state
-            response = censoring.doubly_robust_response(
-                lifetimes.line, risk_scores(problem, estimate, descent_shape)
-            )
-            problem = problem._replace(
-                y=(response - frame.y_centre) / frame.y_scale, weights=sample.weights * trust
-            )
+            response = censoring.doubly_robust_response(lifetimes.line, risk_scores(problem, estimate, descent_shape))
+            problem = problem._replace(y=(response - frame.y_centre) / frame.y_scale, weights=sample.weights * trust)
             return problem, lax.cond(turn < rounds, improve, lambda _, same: same, problem, estimate)
 
         if not searched:

@@ -35,9 +35,7 @@ def is_linear(estimate: Estimate) -> Array:
     return estimate.bandwidth[0] >= UNBOUNDED
 
 
-def polishing(
-    problem: Problem, shape: Shape, linear: Array | bool, steps: Array | int = _POLISH_STEPS
-) -> Plan:
+def polishing(problem: Problem, shape: Shape, linear: Array | bool, steps: Array | int = _POLISH_STEPS) -> Plan:
     """A long descent. A curved link keeps near the pilot bandwidth, as tuning it with the index overfits."""
     pilot = shape.pilot(moments.count(problem.weights))[0]
     narrowest, widest = (jnp.where(linear, UNBOUNDED, factor * pilot) for factor in (0.7, 2.0))
@@ -46,9 +44,7 @@ def polishing(
 
 def finishing(problem: Problem, shape: Shape) -> Plan:
     """A few steps on all the rows, from what a subsample found. They may reveal a curve that it could not."""
-    return polishing(problem, shape, False, _FINISH_STEPS)._replace(
-        widest=jnp.asarray(UNBOUNDED, problem.y.dtype)
-    )
+    return polishing(problem, shape, False, _FINISH_STEPS)._replace(widest=jnp.asarray(UNBOUNDED, problem.y.dtype))
 
 
 def linear_part(problem: Problem, estimate: Estimate, shape: Shape) -> Estimate:
@@ -62,9 +58,7 @@ def linear_part(problem: Problem, estimate: Estimate, shape: Shape) -> Estimate:
         covariance=jnp.eye(count, dtype=problem.covariance.dtype),
         priors=jnp.ones((1, count), points.dtype),
     )
-    start = initial(reduced, jnp.eye(count, dtype=points.dtype), shape)._replace(
-        linear_coef=estimate.linear_coef
-    )
+    start = initial(reduced, jnp.eye(count, dtype=points.dtype), shape)._replace(linear_coef=estimate.linear_coef)
     found = descend(reduced, start, polishing(reduced, shape, False), shape)
     return estimate._replace(linear_coef=found.linear_coef, support=found.support, bandwidth=found.bandwidth)
 
@@ -91,9 +85,7 @@ def _add_index(problem: Problem, previous: Estimate, residuals: Rows, shape: Sha
         straight, best = state
         linear, last = number == 0, number == runs - 1
         guess = jnp.column_stack([previous.coef, guesses[jnp.clip(number - 2, 0, len(guesses) - 1)]])
-        fresh = initial(problem, guess, shape)._replace(
-            linear_coef=straight.linear_coef, prior=previous.prior
-        )
+        fresh = initial(problem, guess, shape)._replace(linear_coef=straight.linear_coef, prior=previous.prior)
         from_linear = fresh._replace(coef=straight.coef, prior=straight.prior)
         start = _pick(last, best, _pick(number == 1, from_linear, fresh))
         start = start._replace(bandwidth=jnp.where(linear & is_index, UNBOUNDED, start.bandwidth))

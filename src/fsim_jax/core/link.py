@@ -89,9 +89,7 @@ def with_time(scores: Float[Array, "n k"], time: Rows | None) -> Points:
 
 def bin_rows(points: Points, weights: Rows, shape: Shape, detail: int) -> Binning:
     scales = [1.0] * shape.n_indices + [4.0] * shape.timed
-    grid = tuple(
-        mesh.axis_over(points[:, d], weights, n, scales[d]) for d, n in enumerate(shape.nodes(detail))
-    )
+    grid = tuple(mesh.axis_over(points[:, d], weights, n, scales[d]) for d, n in enumerate(shape.nodes(detail)))
     cells = mesh.locate(grid, points)
     mass = mesh.spread(grid, cells, weights[:, None])
     neighbours = _NEIGHBOURS * 2 ** (shape.directions - 1) * moments.mean(weights, weights)
@@ -118,9 +116,7 @@ def _block_residuals(binning: Binning, smooth: binned.Operator, residuals: Rows,
     return apply_in_chunks(of_chunk, rows, items_per_chunk(16 * most))
 
 
-def fitted_residuals(
-    binning: Binning, smooth: binned.Operator, y: Rows, binned_y: Array
-) -> tuple[Rows, Rows]:
+def fitted_residuals(binning: Binning, smooth: binned.Operator, y: Rows, binned_y: Array) -> tuple[Rows, Rows]:
     """Each row's residual, and its share in its own fit."""
     fitted = mesh.read(binning.cells, binned.coefficients(smooth, binned_y)[0])[:, 0]
     return y - fitted, binned.self_influence(smooth, binning.cells, binning.weights)
@@ -159,18 +155,14 @@ class Choice(NamedTuple):
     errors: Float[Array, " H"]
 
 
-def choose_bandwidth(
-    binning: Binning, y: Rows, shape: Shape, start: Array, narrowest: Array, widest: Array
-) -> Choice:
+def choose_bandwidth(binning: Binning, y: Rows, shape: Shape, start: Array, narrowest: Array, widest: Array) -> Choice:
     """Cross-validate the indices' shared bandwidth between two limits, in turn with that of time."""
     rows = moments.count(binning.weights)
     binned_y = binning.spread(y[:, None])
     rungs = jnp.asarray(_LADDER, y.dtype)[:, None] * shape.pilot(rows)[None]
     rungs = jnp.concatenate([rungs, jnp.full_like(rungs[:1], UNBOUNDED)])
     is_time = jnp.arange(shape.directions) >= shape.n_indices
-    rungs = jnp.where(
-        is_time[None], rungs * jnp.where(rungs < UNBOUNDED, 1.5, 1), jnp.clip(rungs, narrowest, widest)
-    )
+    rungs = jnp.where(is_time[None], rungs * jnp.where(rungs < UNBOUNDED, 1.5, 1), jnp.clip(rungs, narrowest, widest))
 
     def sweep(turn: Array | int, choice: Choice) -> Choice:
         of_time = turn % 2 == 0
@@ -179,10 +171,7 @@ def choose_bandwidth(
         # Dependent errors imitate a drift, so the more they persist the more a drift must gain.
         persistence = jnp.clip(memory[jnp.argmin(errors)], 0, 0.9)
         flexibility = jnp.where(is_time, _DRIFT_COST * (1 + persistence) / (1 - persistence), _CURVE_COST)
-        cost = (
-            jnp.where(of_time, 0, _PARAMETER_COST) * parameters
-            + (ladder < UNBOUNDED).astype(y.dtype) @ flexibility
-        )
+        cost = jnp.where(of_time, 0, _PARAMETER_COST) * parameters + (ladder < UNBOUNDED).astype(y.dtype) @ flexibility
         scores = (errors + jnp.finfo(y.dtype).eps) * jnp.exp(cost / rows)
         return Choice(ladder[::-1][moments.first_minimum(scores[::-1])], ladder, errors)
 
@@ -215,9 +204,7 @@ def without_outliers(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) 
 
 def sharpened(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) -> Rows:
     """Add back the broad part of what smoothing takes away, so that the link has no bias on average."""
-    residuals, _ = fitted_residuals(
-        binning, smoother_at(binning, bandwidth, shape), y, binning.spread(y[:, None])
-    )
+    residuals, _ = fitted_residuals(binning, smoother_at(binning, bandwidth, shape), y, binning.spread(y[:, None]))
     broad = smoother_at(binning, _BROAD * bandwidth, shape)
     return y + residuals - fitted_residuals(binning, broad, residuals, binning.spread(residuals[:, None]))[0]
 

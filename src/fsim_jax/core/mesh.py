@@ -57,9 +57,7 @@ def locate(mesh: Mesh, points: Float[Array, "n D"]) -> Cells:
     sides = []
     for d, (nodes, centre, width) in enumerate(mesh):
         first, last, place = (_squeeze(v, centre, width) for v in (nodes[0], nodes[-1], points[:, d]))
-        cell = jnp.clip((place - first) / (last - first) * (len(nodes) - 1), 0, len(nodes) - 2).astype(
-            jnp.int32
-        )
+        cell = jnp.clip((place - first) / (last - first) * (len(nodes) - 1), 0, len(nodes) - 2).astype(jnp.int32)
         cell = jnp.clip(cell, 0, len(nodes) - 2)
         below, above = take_rows(nodes, cell), take_rows(nodes, cell + 1)
         share = jnp.clip((points[:, d] - below) / (above - below), 0, 1)
@@ -76,18 +74,14 @@ def spread(mesh: Mesh, cells: Cells, columns: Float[Array, "n C"]) -> Float[Arra
     """Linear binning: each row is split among the corners of its cell."""
     totals = jnp.zeros((math.prod(shape_of(mesh)), columns.shape[1]), columns.dtype)
     for corner, share in zip(*cells, strict=True):
-        totals = totals.at[corner].add(
-            share[:, None] * columns, mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        totals = totals.at[corner].add(share[:, None] * columns, mode="promise_in_bounds", wrap_negative_indices=False)
     return totals.reshape(*shape_of(mesh), -1)
 
 
 def read(cells: Cells, table: Float[Array, "*G C"]) -> Float[Array, "n C"]:
     """Linear interpolation of values at the nodes."""
     flat = table.reshape(-1, table.shape[-1])
-    return jnp.asarray(
-        sum(share[:, None] * take_rows(flat, corner) for corner, share in zip(*cells, strict=True))
-    )
+    return jnp.asarray(sum(share[:, None] * take_rows(flat, corner) for corner, share in zip(*cells, strict=True)))
 
 
 @compiled()

@@ -26,18 +26,14 @@ def resistant_weights(residuals: Rows, weights: Rows) -> Rows:
     """1 for ordinary residuals, and falling as 1/e² beyond the cut-off."""
     squares, multiple = residuals**2, cut_off(weights) ** 2
     limit = multiple * moments.mean(squares, weights)
-    limit = lax.fori_loop(
-        0, 4, lambda _, limit: multiple * moments.mean(jnp.minimum(squares, limit), weights), limit
-    )
+    limit = lax.fori_loop(0, 4, lambda _, limit: multiple * moments.mean(jnp.minimum(squares, limit), weights), limit)
     return jnp.where(squares > limit, divide(limit, squares), 1) + jnp.finfo(squares.dtype).eps
 
 
 def squared_distances(columns: Array, centre: Array, size: int) -> Rows:
     """From each row's first `size` columns to the centre's, with no temporary as large as the columns."""
     ones = jnp.ones(size, columns.dtype)
-    return apply_in_chunks(
-        lambda rows: (rows - centre[None])[:, :size] ** 2 @ ones, columns, items_per_chunk(8 * size)
-    )
+    return apply_in_chunks(lambda rows: (rows - centre[None])[:, :size] ** 2 @ ones, columns, items_per_chunk(8 * size))
 
 
 def trust_in_curves(columns: Array, weights: Rows, size: int) -> tuple[Rows, Array]:

@@ -62,9 +62,7 @@ def build(scores: Float[Array, " n"], columns: list[tuple[Array, int]], unit: Ar
     return RangeTable(scores, _restarting_sums(values, np.maximum(halves, 1)).reshape(len(columns), -1))
 
 
-def look_up(
-    table: RangeTable, start: Int[Array, "..."], stop: Int[Array, "..."]
-) -> tuple[Array, list[Array]]:
+def look_up(table: RangeTable, start: Int[Array, "..."], stop: Int[Array, "..."]) -> tuple[Array, list[Array]]:
     """The anchor, and each column's sum over the rows start ≤ i < stop."""
     rows = len(table.scores)
     first = jnp.minimum(start, rows - 1)
@@ -72,7 +70,5 @@ def look_up(
     level = 32 - lax.clz(first ^ last)
     half = (1 << level) >> 1
     left, right = level * rows + _outward(first, half), level * rows + last
-    sums = [
-        take_rows(column, left) + jnp.where(level > 0, take_rows(column, right), 0) for column in table.sums
-    ]
+    sums = [take_rows(column, left) + jnp.where(level > 0, take_rows(column, right), 0) for column in table.sums]
     return take_rows(table.scores, _middle(last, half)), [jnp.where(stop > start, total, 0) for total in sums]

@@ -45,9 +45,7 @@ def objective(
 ) -> Array:
     """The leave-out error of the scores scaled to a standard deviation of 1."""
     points = link.with_time(moments.standardise(features @ coef, weights)[:, None], time)
-    return moments.mean(
-        backends.leave_out_residuals(points, y, weights, bandwidth[None], smoother)[0] ** 2, weights
-    )
+    return moments.mean(backends.leave_out_residuals(points, y, weights, bandwidth[None], smoother)[0] ** 2, weights)
 
 
 @functools.cache
@@ -91,15 +89,11 @@ def refine(
         status = jnp.where(slope <= 10 * eps**0.4 * value + eps, Status.CONVERGED, Status.OUT_OF_STEPS)
         status = jnp.where(jnp.isfinite(value + slope), status, Status.NOT_FINITE).astype(jnp.int32)
         better = value < best.loss
-        best = RefineResult(
-            jnp.where(better, position, best.coef), jnp.fmin(value, best.loss), status, best.steps + 1
-        )
+        best = RefineResult(jnp.where(better, position, best.coef), jnp.fmin(value, best.loss), status, best.steps + 1)
         return (position + update).astype(position.dtype), memory, best
 
     start *= divide(1, jnp.linalg.norm(start))
-    nothing = RefineResult(
-        start, jnp.full((), jnp.inf, y.dtype), jnp.int32(Status.OUT_OF_STEPS), jnp.int32(0)
-    )
+    nothing = RefineResult(start, jnp.full((), jnp.inf, y.dtype), jnp.int32(Status.OUT_OF_STEPS), jnp.int32(0))
     *_, best = lax.while_loop(
         lambda state: (state[2].status == Status.OUT_OF_STEPS) & (state[2].steps < max_steps),
         advance,

@@ -1,4 +1,4 @@
-"""One linearised step of the index: a ridge regression whose penalty maximises the marginal likelihood."""
+"""One linearised step of the index: a ridge regression whose penalty is chosen from the data."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from fsim_jax.core.moments import divide
 
-_CROWDING_COST = 0.5
+_PREDICTIVE_SHARE = 0.65
+_CAUTION = 1.45
 _SMOOTHNESS_SCALES = (1.5, 3.0, 6.0, 12.0, 24.0, float("inf"))
 
 
@@ -25,15 +26,13 @@ class Ridge(NamedTuple):
     precision: Float[Array, " p"]
     """The penalty on each coefficient."""
     deviance: Array
-    """−2·log of the marginal likelihood, up to a constant."""
+    """The blend of −2·log marginal likelihood and n·log GCV that the penalty minimises."""
     prior: Array
     root: Float[Array, "p p"]
     """R with RRᵀ the inverse of the penalised Gram matrix."""
 
 
-def prior_scales(
-    roughness: Float[Array, " p"] | None, size: int, dtype: jnp.dtype
-) -> Float[Array, "priors p"]:
+def prior_scales(roughness: Float[Array, " p"] | None, size: int, dtype: jnp.dtype) -> Float[Array, "priors p"]:
     """Prior standard deviations of the coefficients, from a very smooth index to any index."""
     if roughness is None:
         return jnp.ones((1, size), dtype)
@@ -45,18 +44,21 @@ def _under_prior(normal: Normal, scales: Array, prior: Array, rows: Array) -> Ri
     values, vectors = jnp.linalg.eigh(scale[:, None] * normal.gram * scale[None], symmetrize_input=False)
     eps = jnp.finfo(values.dtype).eps
     values, rotated = jnp.maximum(values, 0), (scale * normal.cross) @ vectors
-    logs = jnp.log(values[-1] + eps**2) + jnp.linspace(
-        jnp.log(100 * eps), jnp.log(100.0), 64, dtype=values.dtype
-    )
+    logs = jnp.log(values[-1] + eps**2) + jnp.linspace(jnp.log(100 * eps), jnp.log(100.0), 64, dtype=values.dtype)
 
     def deviance(log_penalty: Array) -> Array:
         penalty = jnp.exp(log_penalty)[:, None]
         kept = penalty / (values[None] + penalty)
-        left = jnp.maximum(normal.total - (kept / penalty) @ rotated**2, 100 * eps * normal.total + eps**2)
-        # Near interpolation the likelihood cannot tell noise from signal, so spending most rows must cost.
-        spent = (1 - kept).sum(axis=1)
-        crowding = _CROWDING_COST * spent**2 / jnp.maximum(rows - spent, 0.1)
-        return rows * jnp.log(left / rows) - jnp.log(kept).sum(axis=1) + crowding
+        floor, spent = 100 * eps * normal.total + eps**2, (1 - kept).sum(axis=1)
+        penalised = jnp.maximum(normal.total - (kept / penalty) @ rotated**2, floor)
+        squares = jnp.maximum(penalised - (kept**2 / penalty) @ rotated**2, floor)
+        marginal = rows * jnp.log(penalised / rows) - jnp.log(kept).sum(axis=1)
+        # The likelihood is steady but trusts the prior's shape. Generalised CV is noisy but trusts nothing.
+        unspent = 1 - _CAUTION * spent / rows
+        predictive = rows * jnp.log(squares / rows / jnp.maximum(unspent, 0.1) ** 2)
+        mixed = (1 - _PREDICTIVE_SHARE) * marginal + _PREDICTIVE_SHARE * predictive
+        # Near interpolation neither can tell noise from signal.
+        return jnp.where(unspent > 0.1, mixed, jnp.inf)
 
     # The posterior mean of the log penalty moves smoothly with the data, where the best rung would jump.
     log_penalty = nn.softmax(-deviance(logs) / 2) @ logs
@@ -66,9 +68,7 @@ def _under_prior(normal: Normal, scales: Array, prior: Array, rows: Array) -> Ri
     return Ridge(coef, penalty / scale**2, deviance(log_penalty[None])[0], prior, root)
 
 
-def best_ridge(
-    normal: Normal, scales: Float[Array, "priors p"], first: Array, stop: Array, rows: Array
-) -> Ridge:
+def best_ridge(normal: Normal, scales: Float[Array, "priors p"], first: Array, stop: Array, rows: Array) -> Ridge:
     """The ridge fit under the likeliest of the priors first ≤ i < stop."""
 
     def try_prior(prior: Array, best: Ridge) -> Ridge:
@@ -88,12 +88,8 @@ def sparse_support(normal: Normal, rows: Array, penalty: Array) -> Bool[Array, "
 
     def gains(table: Array, chosen: Array) -> Array:
         pivots = jnp.abs(jnp.diag(table)[:-1])
-        change = jnp.where(
-            chosen | (pivots > negligible), divide(table[-1, :-1] ** 2, pivots * table[-1, -1]), 0
-        )
-        adding = jnp.where(
-            chosen.sum() < rows / 3, -rows * jnp.log1p(-jnp.minimum(change, 1 - 1e-7)) - penalty, 0
-        )
+        change = jnp.where(chosen | (pivots > negligible), divide(table[-1, :-1] ** 2, pivots * table[-1, -1]), 0)
+        adding = jnp.where(chosen.sum() < rows / 3, -rows * jnp.log1p(-jnp.minimum(change, 1 - 1e-7)) - penalty, 0)
         return jnp.where(chosen, penalty - rows * jnp.log1p(change), adding)
 
     def toggle(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
@@ -101,15 +97,7 @@ def sparse_support(normal: Normal, rows: Array, penalty: Array) -> Bool[Array, "
         k = jnp.argmax(gains(table, chosen))
         row, pivot = table[k], table[k, k]
         swept = jnp.where(chosen[k], -row, row) / pivot
-        table = (
-            (table - jnp.outer(row, row) / pivot)
-            .at[k]
-            .set(swept)
-            .at[:, k]
-            .set(swept)
-            .at[k, k]
-            .set(-1 / pivot)
-        )
+        table = (table - jnp.outer(row, row) / pivot).at[k].set(swept).at[:, k].set(swept).at[k, k].set(-1 / pivot)
         return table, chosen.at[k].set(~chosen[k]), steps + 1
 
     start = (table, jnp.zeros(size, bool), 0)

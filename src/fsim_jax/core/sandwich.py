@@ -37,16 +37,12 @@ def margin(
         )
         if smoother.blocked:
             variance, freedom = ((shares @ waves) ** 2).sum(axis=1), jnp.minimum(freedom, wave_count(weights))
-        return Margin(
-            centre + shares @ (y - centre), variance, jnp.maximum(freedom, 2), jnp.zeros_like(variance)
-        )
+        return Margin(centre + shares @ (y - centre), variance, jnp.maximum(freedom, 2), jnp.zeros_like(variance))
 
     def reduce(_: None) -> Callable[[Window], Margin]:
         return of_window
 
-    return Margin(
-        *(part[:, 0] for part in dense.over_windows(reduce, points, weights, at, bandwidth[None], smoother))
-    )
+    return Margin(*(part[:, 0] for part in dense.over_windows(reduce, points, weights, at, bandwidth[None], smoother)))
 
 
 @compiled("smoother")
@@ -60,9 +56,7 @@ def bootstrap_errors(
     smoother: Smoother,
 ) -> Float[Array, "m B"]:
     """Wild-bootstrap errors of the fit. It is linear in y, so all the refits are one matrix product."""
-    noise = residuals[:, None] * jax.vmap(lambda key: wild_signs(key, weights, smoother.blocked), out_axes=1)(
-        keys
-    )
+    noise = residuals[:, None] * jax.vmap(lambda key: wild_signs(key, weights, smoother.blocked), out_axes=1)(keys)
 
     def reduce(_: None) -> Callable[[Window], Array]:
         return lambda window: dense.row_shares(window, weights, smoother.degree) @ noise

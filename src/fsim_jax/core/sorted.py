@@ -90,9 +90,7 @@ def fit(
         def one_side(side: int, first: Array, last: Array) -> tuple[Sums, Sums]:
             anchor, sums = range_sums.look_up(table, first, last)
             inverse = jnp.where(last > first, divide(1, bandwidth), 0)
-            return _local_sums(
-                sums, y_column, (anchor - queries.at) * inverse, unit * inverse, side, kernel, degree
-            )
+            return _local_sums(sums, y_column, (anchor - queries.at) * inverse, unit * inverse, side, kernel, degree)
 
         sides = zip(one_side(-1, start, queries.left), one_side(1, queries.right, stop), strict=True)
         moments, responses = ({a: left[a] + right[a] for a in left} for left, right in sides)
@@ -134,9 +132,7 @@ def _from_running_sums(line: Line, bandwidths: Array, kernel: Kernel, degree: in
     def with_bandwidth(bandwidth: Array) -> tuple[Array, Array]:
         start, stop = window(line, queries, bandwidth, kernel, len(centred))
         step = 1 / bandwidth
-        moments, responses = _local_sums(
-            run_sums(start, stop), y_column, -centred * step, step, 1, kernel, degree
-        )
+        moments, responses = _local_sums(run_sums(start, stop), y_column, -centred * step, step, 1, kernel, degree)
         # With one other row in the window, the fit is that row's response, as it is with none.
         sparse = stop - start <= 2
         remaining = moments[0,] - line.weights
@@ -157,9 +153,7 @@ def _from_running_sums(line: Line, bandwidths: Array, kernel: Kernel, degree: in
     return fits, errors
 
 
-def _from_adjacent_rows(
-    line: Line, neighbors: tuple[int, ...], kernel: Kernel, degree: int
-) -> tuple[Array, Array]:
+def _from_adjacent_rows(line: Line, neighbors: tuple[int, ...], kernel: Kernel, degree: int) -> tuple[Array, Array]:
     rows, most = len(line.scores), max(neighbors)
     beyond = jnp.where(jnp.arange(rows) < line.size, 0, jnp.inf)
     scores, weights, weighted_y = (jnp.pad(a, most + 1) for a in (line.scores, line.weights, line.weighted_y))
@@ -180,14 +174,12 @@ def _from_adjacent_rows(
 
     queries = own_rows(line)
     totals = [jnp.pad(jnp.cumsum(values), (1, 0)) for values in (line.weights, line.weighted_y)]
-    nearest = _nearest_response(
-        line, queries, lambda a, b: [take_rows(t, b) - take_rows(t, a) for t in totals], 1
-    )
+    nearest = _nearest_response(line, queries, lambda a, b: [take_rows(t, b) - take_rows(t, a) for t in totals], 1)
 
     def with_bandwidth(bandwidth: Array) -> Array:
         inverse = divide(1, bandwidth)
-        moments = {(a,): jnp.zeros_like(inverse) for a in range(2 * degree + 1)}
-        responses = {(a,): jnp.zeros_like(inverse) for a in range(degree + 1)}
+        moments: Sums = {(a,): jnp.zeros_like(inverse) for a in range(2 * degree + 1)}
+        responses: Sums = {(a,): jnp.zeros_like(inverse) for a in range(degree + 1)}
         for by in (*range(-most, 0), *range(1, most + 1)):
             difference = shifted(scores, by) - line.scores
             inside = kernel.reaches(jnp.abs(difference), bandwidth)

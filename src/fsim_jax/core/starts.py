@@ -26,9 +26,7 @@ def _whitened_components(problem: Problem, found: Float[Array, "p k"]) -> Float[
     """Smooth principal directions with scores of variance 1, uncorrelated with the indices already found."""
     loadings = problem.covariance @ found
     scale = problem.priors[min(2, len(problem.priors) - 1)]
-    values, vectors = jnp.linalg.eigh(
-        scale[:, None] * (problem.covariance - loadings @ loadings.T) * scale[None]
-    )
+    values, vectors = jnp.linalg.eigh(scale[:, None] * (problem.covariance - loadings @ loadings.T) * scale[None])
     values, vectors = values[::-1][:_MOMENT_COMPONENTS], vectors[:, ::-1][:, :_MOMENT_COMPONENTS]
     inverse_root = jnp.where(values > 1e-10 * values[0], divide(1, jnp.sqrt(jnp.abs(values))), 0)
     directions = scale[:, None] * vectors * inverse_root[None]
@@ -40,9 +38,7 @@ def _moment_directions(scores: Float[Array, "n r"], y: Rows, weights: Rows, time
     signals = y[:, None]
     if time is not None:
         low, high = moments.extent(time, weights)
-        signals = y[:, None] * jnp.cos(
-            jnp.pi * jnp.outer((time - low) / (high - low), jnp.arange(_TIME_WAVES))
-        )
+        signals = y[:, None] * jnp.cos(jnp.pi * jnp.outer((time - low) / (high - low), jnp.arange(_TIME_WAVES)))
     signals = weights[:, None] * (signals - moments.mean(signals, weights)[None])
     slopes = scores.T @ signals
     hessians = jnp.einsum("nk,ni,nj->kij", signals, scores, scores)
@@ -57,9 +53,7 @@ def _screen(scores: Float[Array, "n r"], grid: Float[Array, "C r"], problem: Pro
     bandwidth = 0.8 * shape.pilot(moments.count(problem.weights))
 
     def error(direction: Array) -> Array:
-        binning = link.bin_rows(
-            link.with_time(scores @ direction[:, None], problem.time), problem.weights, shape, 0
-        )
+        binning = link.bin_rows(link.with_time(scores @ direction[:, None], problem.time), problem.weights, shape, 0)
         residuals = link.left_out_residuals(binning, link.smoother_at(binning, bandwidth, shape), y, shape)
         return moments.mean(residuals**2, problem.weights)
 
@@ -77,6 +71,4 @@ def next_index(problem: Problem, found: Float[Array, "p k"], residuals: Rows) ->
     best = grid[moments.first_minimum(errors)]
     other = grid[moments.first_minimum(jnp.where(jnp.abs(grid @ best) < 0.8, errors, jnp.inf))]
     from_grid = jnp.stack([best, other]) @ directions[:, : grid.shape[1]].T
-    return jnp.concatenate(
-        [_moment_directions(scores, y, problem.weights, problem.time) @ directions.T, from_grid]
-    )
+    return jnp.concatenate([_moment_directions(scores, y, problem.weights, problem.time) @ directions.T, from_grid])

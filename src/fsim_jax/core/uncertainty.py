@@ -19,7 +19,7 @@ _MOST_WAVES = 64
 _WIDEST = 1.0
 _POOLED = 0.5
 # The sandwich takes the penalty and the prior as known. This allows for their being chosen from the data.
-_TUNING_INFLATION = 1.2
+_TUNING_INFLATION = 1.15
 _BAND_DRAWS = 1000
 
 
@@ -67,9 +67,7 @@ def slow_waves(weights: Rows, rows: Array) -> Float[Array, "chunk waves"]:
     """
     length = jnp.where(weights > 0, jnp.arange(len(weights)), 0).max() + 1
     number = jnp.arange(1, min(_MOST_WAVES, int(0.4 * len(weights) ** (2 / 3)) + 2) + 1, dtype=weights.dtype)
-    waves = jnp.cos(
-        jnp.pi * jnp.outer((rows.astype(weights.dtype) + 0.5) / length.astype(weights.dtype), number)
-    )
+    waves = jnp.cos(jnp.pi * jnp.outer((rows.astype(weights.dtype) + 0.5) / length.astype(weights.dtype), number))
     return waves * jnp.where(number <= wave_count(weights), jnp.sqrt(2 / wave_count(weights)), 0)[None]
 
 
@@ -82,8 +80,7 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
     weights, rows = binning.weights, moments.count(binning.weights)
     wide = link.smoother_at(binning, 2 * shape.pilot(rows), shape._replace(degree=0))
     noise = (
-        residuals**2
-        - link.fitted_residuals(binning, wide, residuals**2, binning.spread(residuals[:, None] ** 2))[0]
+        residuals**2 - link.fitted_residuals(binning, wide, residuals**2, binning.spread(residuals[:, None] ** 2))[0]
     )
     columns = weights[:, None] * jnp.stack([jnp.ones_like(noise), residuals**2, noise], axis=1)
     shares, own, pooled = jnp.moveaxis(binned.squared_shares(smooth, binning.spread(columns)), -1, 0)
@@ -103,12 +100,8 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
         long_run = (binned.coefficients(smooth, totals)[0] ** 2).sum(axis=-1)
         if shape.timed:
             # A window in time sees too little of the series to judge its memory, so all times share one ratio.
-            precision = divide(
-                binning.mass[..., 0].sum(axis=tuple(range(shape.n_indices)), keepdims=True), shares
-            )
-            long_run = variance * divide(
-                *((precision * v).sum(axis=-1, keepdims=True) for v in (long_run, own))
-            )
+            precision = divide(binning.mass[..., 0].sum(axis=tuple(range(shape.n_indices)), keepdims=True), shares)
+            long_run = variance * divide(*((precision * v).sum(axis=-1, keepdims=True) for v in (long_run, own)))
         variance, freedom = jnp.maximum(long_run, variance / 2), jnp.minimum(freedom, wave_count(weights))
     return jnp.stack([variance, freedom], axis=-1)
 
@@ -144,18 +137,14 @@ def _coefficient_covariance(
     hessian = gram + penalty + jnp.pad(descent.scale_anchor(problem, estimate.coef, slopes, weights), linear)
     scale = jnp.where(free, divide(1, jnp.sqrt(jnp.diag(hessian))), 0)
     scales = jnp.outer(scale, scale)
-    inverse = (
-        jnp.linalg.pinv(hessian * scales, hermitian=True, rtol=10 * jnp.finfo(hessian.dtype).eps) * scales
-    )
+    inverse = jnp.linalg.pinv(hessian * scales, hermitian=True, rtol=10 * jnp.finfo(hessian.dtype).eps) * scales
 
     def leverage_of(chunk: tuple) -> Array:
         rows = descent.jacobian(problem, chunk[0], chunk[1], means, chunk[2])
         return ((rows @ inverse) * rows).sum(axis=1).astype(residuals.dtype)
 
     chunk = items_per_chunk(4 * len(free))
-    leverage = jnp.clip(
-        weights * apply_in_chunks(leverage_of, (problem.columns, cells, slopes), chunk), 0, 0.9
-    )
+    leverage = jnp.clip(weights * apply_in_chunks(leverage_of, (problem.columns, cells, slopes), chunk), 0, 0.9)
     scores = residuals / jnp.sqrt(1 - leverage)
 
     def products(rows: Array, extra: tuple[Array, Array], share: Rows) -> Array:
@@ -188,16 +177,12 @@ def assess(
     sloped = link.smoother_at(binning, jnp.maximum(fitted.link.bandwidth, pilot), shape._replace(degree=1))
     means = descent.conditional_means(problem, binning, sloped)
     free = jnp.append(jnp.full(estimate.coef.size, not known_index), estimate.support)
-    covariance, leverage = _coefficient_covariance(
-        problem, fitted, binning.cells, means, residuals, free, shape
-    )
+    covariance, leverage = _coefficient_covariance(problem, fitted, binning.cells, means, residuals, free, shape)
 
     bandwidth, correction = fitted.link.bandwidth, jnp.zeros_like(fitted.link.table[..., :1])
     if corrected:
         # A link that looked straight may still bend, so the interval allows it to.
-        bandwidth = jnp.minimum(
-            bandwidth, jnp.where(jnp.arange(len(pilot)) < shape.n_indices, _WIDEST * pilot, 2.0)
-        )
+        bandwidth = jnp.minimum(bandwidth, jnp.where(jnp.arange(len(pilot)) < shape.n_indices, _WIDEST * pilot, 2.0))
         bandwidth *= 0.75 if shape.degree == 2 else 1
         smooth = link.smoother_at(binning, bandwidth, shape._replace(degree=2))
         correction = binned.coefficients(smooth, binning.spread(y[:, None]))[0] - fitted.link.table[..., :1]
@@ -231,9 +216,7 @@ def margin(
     slopes, index_variance = [], jnp.zeros_like(value)
     for d in range(shape.n_indices):
         block = uncertainty.covariance[d * size : (d + 1) * size, d * size : (d + 1) * size]
-        shift = jnp.sqrt(
-            jnp.maximum(((unexplained[:, :size] @ block) * unexplained[:, :size]).sum(axis=1), 0)
-        )
+        shift = jnp.sqrt(jnp.maximum(((unexplained[:, :size] @ block) * unexplained[:, :size]).sum(axis=1), 0))
         step = shift[:, None] * (jnp.arange(shape.directions) == d)[None]
         above, below = (link.evaluate(fitted.link, points + sign * step, shape) for sign in (1, -1))
         slopes.append(divide(above - below, 2 * shift))
@@ -242,9 +225,7 @@ def margin(
     rows = descent.scaled_by_slopes(unexplained, jnp.stack(slopes, axis=1), size)
     index_variance += jnp.maximum(((rows @ uncertainty.covariance) * rows).sum(axis=1), 0)
 
-    edges = jnp.stack(
-        [jnp.clip(points[:, d], a.nodes[0], a.nodes[-1]) for d, a in enumerate(fitted.link.mesh)], axis=1
-    )
+    edges = jnp.stack([jnp.clip(points[:, d], a.nodes[0], a.nodes[-1]) for d, a in enumerate(fitted.link.mesh)], axis=1)
     variance *= 1 + (((points - edges) / uncertainty.bandwidth[None]) ** 2).sum(axis=1)
     square = fitted.frame.y_scale**2
     return Margin(
@@ -267,9 +248,7 @@ def largest_deviations(
     smooth = link.smoother_at(binning, uncertainty.bandwidth, shape._replace(degree=2))
     variance = binning.spread((binning.weights * uncertainty.residuals**2)[:, None])
     noise = jnp.sqrt(variance) * jax.random.normal(key, (*variance.shape[:-1], _BAND_DRAWS), variance.dtype)
-    errors = divide(
-        jnp.abs(binned.coefficients(smooth, noise)[0]), jnp.sqrt(binned.squared_shares(smooth, variance))
-    )
+    errors = divide(jnp.abs(binned.coefficients(smooth, noise)[0]), jnp.sqrt(binned.squared_shares(smooth, variance)))
     return errors.reshape(-1, _BAND_DRAWS).max(axis=0)
 
 

@@ -30,6 +30,4 @@ def load_tecator(response: str = "fat") -> Dataset:
     with (files(__name__) / "tecator.csv").open(encoding="utf-8") as file:
         table = np.loadtxt(file, delimiter=",", skiprows=1)
     permission = (files(__name__) / "TECATOR_PERMISSION.txt").read_text(encoding="utf-8")
-    return Dataset(
-        table[:, 3:], table[:, _RESPONSES.index(response)], np.linspace(850, 1050, 100), permission
-    )
+    return Dataset(table[:, 3:], table[:, _RESPONSES.index(response)], np.linspace(850, 1050, 100), permission)

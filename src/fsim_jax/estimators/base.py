@@ -45,7 +45,7 @@ class SurvivalFunction(NamedTuple):
         return np.interp(times, self.x, self.y)
 
 
-def student_stretch(freedom: np.ndarray, level: float) -> np.ndarray:
+def student_stretch(freedom: Any, level: float) -> np.ndarray:
     return stdtrit(freedom, (1 + level) / 2) / ndtri((1 + level) / 2)
 
 
@@ -194,9 +194,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
     def unique_times_(self) -> np.ndarray:
         """The times at which survival functions are tabulated: the distinct responses, or 512 of them."""
         times = np.unique(self._response.y)
-        return times[
-            np.linspace(0, len(times) - 1, min(len(times), _MOST_SURVIVAL_TIMES)).round().astype(int)
-        ]
+        return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_SURVIVAL_TIMES)).round().astype(int)]
 
     def predict_survival_function(
         self, X: Any, times: Any = None, *, return_array: bool = False, **where: Any
@@ -232,9 +230,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
             "model": type(self).__name__,
             "rows": int(used.sum()),
             "missing_responses": int(self._response.missing.sum()),
-            "curves": [
-                {"points": len(grid), "from": float(grid.min()), "to": float(grid.max())} for grid in grids
-            ],
+            "curves": [{"points": len(grid), "from": float(grid.min()), "to": float(grid.max())} for grid in grids],
             "censored_share": None if self._response.event is None else self.censored_share_,
             "censoring": self.censoring if self._response.is_censored else None,
             "horizon": self.horizon_ if np.isfinite(self.horizon_) else None,

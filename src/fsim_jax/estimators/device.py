@@ -11,7 +11,7 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that JAX's factorisations use
 from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 
-from fsim_jax.core.execution import T, padded_size
+from fsim_jax.core.execution import padded_size
 
 _LARGEST_BATCH = 65536
 
@@ -28,7 +28,7 @@ def computing() -> Iterator[None]:
         yield
 
 
-def call(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     with computing():
         return jax.tree.map(np.asarray, function(*args, **kwargs))
 
@@ -48,7 +48,7 @@ def pad(values: Any, size: int, fill: Any = None) -> Any:
     return np.concatenate([values, np.repeat(extra, size - len(values), axis=0)])
 
 
-def in_batches(function: Callable[..., T], *arrays: np.ndarray | None, largest: int = _LARGEST_BATCH) -> T:
+def in_batches(function: Callable[..., Any], *arrays: np.ndarray | None, largest: int = _LARGEST_BATCH) -> Any:
     """`call` on batches of rows whose sizes come from a short ladder, so that few shapes are ever compiled."""
     rows = len(next(a for a in arrays if a is not None))
     size = min(largest, max(64, 4 ** -(-(rows - 1).bit_length() // 2)))

@@ -37,9 +37,7 @@ class ExactLink(NamedTuple):
     def residuals(self, bandwidths: np.ndarray | None = None) -> np.ndarray:
         """Left-out residuals, at the link's bandwidth or with a row for each of the given ones."""
         ladder = self.bandwidth[None] if bandwidths is None else bandwidths
-        residuals = device.call(
-            backends.leave_out_residuals, self.points, self.y, self.weights, ladder, self.smoother
-        )
+        residuals = device.call(backends.leave_out_residuals, self.points, self.y, self.weights, ladder, self.smoother)
         return residuals[0] if bandwidths is None else residuals
 
     def margin(self, at: np.ndarray, residuals: np.ndarray) -> Margin:
@@ -67,14 +65,12 @@ def listed_bandwidths(name: str, value: Any, rules: tuple[str, ...]) -> np.ndarr
     return _checks.positive(name, value).ravel()
 
 
-def listed_neighbours(
-    neighbors: Any, bandwidth: Any, weights: np.ndarray, blocked: bool
-) -> tuple[int, ...] | None:
+def listed_neighbours(neighbors: Any, bandwidth: Any, weights: np.ndarray, blocked: bool) -> tuple[int, ...] | None:
     if neighbors is None:
         return None
     if not isinstance(bandwidth, str):
         raise ValueError("Give bandwidth or neighbors, not both.")
-    rows = np.count_nonzero(weights)
+    rows = int(np.count_nonzero(weights))
     available = rows - 1 - (2 * backends.longest_block(rows) if blocked else 0)
     if isinstance(neighbors, str):
         _checks.one_of("neighbors, unless it is a number or a list,", neighbors, ("cv",))

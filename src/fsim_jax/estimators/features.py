@@ -1,6 +1,6 @@
 """From curves to the core's columns: their inner products with a basis, then the linear covariates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -36,7 +36,7 @@ class Features(NamedTuple):
         gram = self.functions.T @ (self.quadrature[:, None] * self.functions)
         return np.sqrt(np.maximum(((coef @ gram) * coef).sum(axis=-1), 0))
 
-    def columns(self, inputs: Inputs, dtype: type, order: np.ndarray | None = None) -> np.ndarray:
+    def columns(self, inputs: Inputs, dtype: Any, order: np.ndarray | None = None) -> np.ndarray:
         """With rows padded to a bucket. Blocks of rows keep the temporaries small."""
         rows = len(inputs.curves)
         result = device.padded_zeros(rows, self.size + len(self.linear_scale), dtype)
@@ -44,9 +44,7 @@ class Features(NamedTuple):
         for block in _blocks(inputs.curves):
             source = block if order is None else order[block]
             result[:rows][block, : self.size] = (inputs.curves[source] - self.centre) @ projection
-            result[:rows][block, self.size :] = (
-                inputs.linear[source] - self.linear_centre
-            ) / self.linear_scale
+            result[:rows][block, self.size :] = (inputs.linear[source] - self.linear_centre) / self.linear_scale
         return result
 
 
@@ -68,11 +66,7 @@ def _centre_and_variance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def is_plain(layout: Layout, basis_name: str, n_basis: int | None) -> bool:
     """Whether the columns are plain covariates, and not points of a curve."""
     columns = min(map(len, layout.model_grids))
-    return (
-        basis_name == "identity"
-        or columns < 2
-        or (not layout.has_grid and columns < (n_basis or SMALLEST_BASIS))
-    )
+    return basis_name == "identity" or columns < 2 or (not layout.has_grid and columns < (n_basis or SMALLEST_BASIS))
 
 
 def quadrature_of(layout: Layout, plain: bool) -> np.ndarray:
@@ -81,9 +75,7 @@ def quadrature_of(layout: Layout, plain: bool) -> np.ndarray:
     )
 
 
-def _basis_of(
-    curves: np.ndarray, grid: np.ndarray, name: str, n_basis: int | None, for_grid: bool
-) -> basis.Basis:
+def _basis_of(curves: np.ndarray, grid: np.ndarray, name: str, n_basis: int | None, for_grid: bool) -> basis.Basis:
     # Sines and cosines stay distinct on a grid only up to an odd count below its size.
     most = {"pca": min(len(grid), len(curves) - 1), "fourier": max(1, len(grid) - 1 - len(grid) % 2)}.get(
         name, len(grid)
@@ -125,9 +117,7 @@ def build(
         raise ValueError(
             f"The linear column {names[linear_variance.argmin()]!r} is constant, and the link already holds the level."
         )
-    size = (
-        given.shape[1] if given is not None else len(centre) if plain else (n_basis or 0) * len(layout.grids)
-    )
+    size = given.shape[1] if given is not None else len(centre) if plain else (n_basis or 0) * len(layout.grids)
     if size + len(linear_centre) > MOST_COEFFICIENTS:
         raise ValueError(
             f"The model would have {size + len(linear_centre):,} coefficients, and the limit is {MOST_COEFFICIENTS:,}. "
@@ -144,9 +134,7 @@ def build(
         bases = [_basis_of(curves, grid, basis_name, n_basis, for_grid) for curves, grid in parts]
         # Every curve gets the same total variance, so that its units do not matter.
         spreads = [np.sqrt(part.sum()) or np.inf for part in np.split(quadrature * variance, edges)]
-        functions = block_diag(
-            *(part.functions / spread for part, spread in zip(bases, spreads, strict=True))
-        )
+        functions = block_diag(*(part.functions / spread for part, spread in zip(bases, spreads, strict=True)))
         roughness = None if for_grid else np.concatenate([part.roughness for part in bases])
     return Features(functions, quadrature, roughness, centre, linear_centre, np.sqrt(linear_variance))
 
@@ -154,8 +142,5 @@ def build(
 def derivatives(curves: np.ndarray, layout: Layout, order: int, n_basis: int | None = None) -> np.ndarray:
     parts = np.split(curves, np.cumsum([len(grid) for grid in layout.model_grids])[:-1], axis=1)
     return np.hstack(
-        [
-            basis.derivative(part, grid, order, n_basis)
-            for part, grid in zip(parts, layout.model_grids, strict=True)
-        ]
+        [basis.derivative(part, grid, order, n_basis) for part, grid in zip(parts, layout.model_grids, strict=True)]
     )

@@ -41,6 +41,9 @@ class FunctionalKernelRegressor(CurveRegressor):
     True
     """
 
+    bandwidth_: float | None
+    neighbors_: int | None
+
     def __init__(
         self,
         grid: Any = None,
@@ -93,13 +96,9 @@ class FunctionalKernelRegressor(CurveRegressor):
         )
         if self.metric == "pca":
             size = _checks.whole_number("n_components", self.n_components)
-            self._embedding = (
-                quadrature[:, None] * basis.principal_components(curves, quadrature, size).functions
-            )
+            self._embedding = quadrature[:, None] * basis.principal_components(curves, quadrature, size).functions
         elif self.metric == "derivative":
-            size = _checks.whole_number(
-                "n_basis", _SMOOTHING_BASIS if self.n_basis is None else self.n_basis, 2
-            )
+            size = _checks.whole_number("n_basis", _SMOOTHING_BASIS if self.n_basis is None else self.n_basis, 2)
             self._derivative = (_checks.whole_number("derivative", self.derivative), size)
 
     def _choose(self, points: np.ndarray, y: np.ndarray, weights: np.ndarray) -> ExactLink:
@@ -137,9 +136,7 @@ class FunctionalKernelRegressor(CurveRegressor):
             horizon = np.inf if np.isnan(horizon) else horizon
             self._link = self._choose(points, np.minimum(times, horizon), share)
         else:
-            lifetimes = device.call(
-                censoring.prepare, times, seen, share, times.dtype.type(horizon), self.censoring
-            )
+            lifetimes = device.call(censoring.prepare, times, seen, share, times.dtype.type(horizon), self.censoring)
             self._link, horizon = (
                 self._choose(points, lifetimes.response, lifetimes.weights),
                 float(lifetimes.horizon),
@@ -181,9 +178,7 @@ class FunctionalKernelRegressor(CurveRegressor):
             self._embed(inputs.curves), self._cached("residuals", self._link.residuals), keys
         )
         # Signs alone cannot stretch a window of a few rows, so the heavier tails come from Student's t.
-        return student_stretch(self._margin(inputs, False).freedom, level) * np.quantile(
-            np.abs(errors), level, axis=1
-        )
+        return student_stretch(self._margin(inputs, False).freedom, level) * np.quantile(np.abs(errors), level, axis=1)
 
     def _noise(self, inputs: Inputs) -> Noise:
         times, weights, seen = self._response.padded(self._link.y.dtype)

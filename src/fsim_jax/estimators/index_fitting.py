@@ -43,14 +43,13 @@ class Training(NamedTuple):
     def with_indices(self, count: int, degree: int | None) -> "Training":
         """A link in several indices is locally quadratic unless the degree is given."""
         return self._replace(
-            settings=self.settings._replace(
-                n_indices=count, degree=min(count, 2) if degree is None else degree
-            )
+            settings=self.settings._replace(n_indices=count, degree=min(count, 2) if degree is None else degree)
         )
 
     def data(self, fitted: Fit | None) -> Data:
         """What an exact smoother should see: the response as last smoothed, less its linear part."""
         sample, size = self.sample, self.features.size
+        y: Any
         if fitted is not None:
             linear = fitted.frame.y_scale * (sample.columns[:, size:] @ fitted.estimate.linear_coef)
             y, weights = fitted.response - linear, fitted.weights
@@ -64,7 +63,7 @@ class Training(NamedTuple):
         return Data(*(np.asarray(a) for a in (sample.columns[:, :size], y, weights)), sample.time)  # type: ignore[call-arg, arg-type]
 
 
-def _folds(training: Training) -> np.ndarray:
+def _folds(training: Training) -> Any:
     """Runs of a series; otherwise folds that depend on the curves' values, with repeats kept together."""
     sample = training.sample
     if training.settings.series and sample.time is None:
@@ -79,7 +78,7 @@ def choose_index_count(training: Training, most: int, degree: int | None) -> int
     target = training.with_indices(1, degree).fit()
     used = target.weights > 0
 
-    def losses(count: int) -> np.ndarray:
+    def losses(count: int) -> Any:
         model = training.with_indices(count, degree)._replace(horizon=float(target.horizon))
         predictions = np.zeros(len(folds))
         for fold in range(_FOLDS):
@@ -95,9 +94,7 @@ def choose_index_count(training: Training, most: int, degree: int | None) -> int
         # A few far-out rows must neither hide a gain nor make one.
         limit = np.quantile(np.maximum(current, richer), 0.99)
         gains = np.minimum(current, limit) - np.minimum(richer, limit)
-        if gains.mean() <= max(
-            _GAIN_IN_ERRORS * gains.std() / np.sqrt(len(gains)), _GAIN_SHARE * current.mean()
-        ):
+        if gains.mean() <= max(_GAIN_IN_ERRORS * gains.std() / np.sqrt(len(gains)), _GAIN_SHARE * current.mean()):
             break
         count, current = count + 1, richer
     return count
@@ -118,9 +115,7 @@ def search_candidates(
     for _ in range(1 + _ALTERNATIONS * (alternates and not likelihood)):
         data = (weighted if likelihood else training).data(fitted)
         surface = index_search.run(data, candidates, rule or index_search.screening_rule(data))
-        coef = (
-            index_search.refined(data, candidates, surface, optimizer) if refine else candidates[surface.row]
-        )
+        coef = index_search.refined(data, candidates, surface, optimizer) if refine else candidates[surface.row]
         fitted = training.fit(coef[:, None])
     assert fitted is not None
     return fitted, surface

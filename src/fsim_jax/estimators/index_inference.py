@@ -66,9 +66,7 @@ class Inference:
             largest=4096,
         )
 
-    def bootstrap(
-        self, columns: np.ndarray, time: np.ndarray | None, keys: np.ndarray, level: float
-    ) -> np.ndarray:
+    def bootstrap(self, columns: np.ndarray, time: np.ndarray | None, keys: np.ndarray, level: float) -> np.ndarray:
         roughness = self.training.features.roughness
         refits = device.call(
             bootstrap.refit,

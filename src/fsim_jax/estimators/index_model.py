@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -66,8 +67,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
             _checks.whole_number("n_basis", self.n_basis)
         method = self._method
         conflicts = {
-            "candidates needs index='grid' or 'refine'": self.candidates is not None
-            and method not in _SEARCHES,
+            "candidates needs index='grid' or 'refine'": self.candidates is not None and method not in _SEARCHES,
             "optimizer needs index='refine'": self.optimizer is not None and method != "refine",
             "n_indices above 1 needs index='auto', 'pca', 'derivative_pca' or as many given indices": self.n_indices
             != 1
@@ -88,9 +88,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
         """The indices where they need no search, one a column."""
         method, points = self._method, inputs.curves.shape[1]
         if method in ("pca", "derivative_pca"):
-            curves = (
-                inputs.curves if method == "pca" else features.derivatives(inputs.curves, self._layout, 1)
-            )
+            curves = inputs.curves if method == "pca" else features.derivatives(inputs.curves, self._layout, 1)
             return basis.principal_components(curves, quadrature, self.n_indices).functions
         if method != "given":
             return None
@@ -153,13 +151,9 @@ class IndexModel(TransformerMixin, CurveRegressor):
         self, inputs: Inputs, series: bool, time: np.ndarray | None = None, order: np.ndarray | None = None
     ) -> None:
         """`time` is rescaled to (0, 1], and `order` puts the rows in its order."""
-        observed = (
-            self._response
-            if order is None
-            else type(self._response)(*(a if a is None else a[order] for a in self._response))
-        )
+        observed = self._response if order is None else jax.tree.map(lambda values: values[order], self._response)
         y, weights, event = observed.padded(self.dtype)
-        rows, n_linear = np.count_nonzero(weights), inputs.linear.shape[1]
+        rows, n_linear = int(np.count_nonzero(weights)), inputs.linear.shape[1]
         rule = self._rule(weights if event is None or self.censoring == "synthetic" else weights * event)
         if rule is not None and self.n_indices != 1:
             raise ValueError(
@@ -171,9 +165,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
             )
         built, candidates = self._build_features(inputs)
         if self.n_indices != "auto" and self.n_indices > built.size:
-            raise ValueError(
-                f"n_indices={self.n_indices} needs as many independent columns; found {built.size}."
-            )
+            raise ValueError(f"n_indices={self.n_indices} needs as many independent columns; found {built.size}.")
         times = None if time is None else device.pad(time[order].astype(self.dtype), len(y))
         sample = Sample(built.columns(inputs, self.dtype, order), y, weights, event, times)  # type: ignore[arg-type]
         settings = Settings(n_linear=n_linear, series=series, censoring=self.censoring)
@@ -186,9 +178,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
         )
         count = self.n_indices
         if count == "auto":
-            count = index_fitting.choose_index_count(
-                training, min(built.size, 3 if time is None else 2), self.degree
-            )
+            count = index_fitting.choose_index_count(training, min(built.size, 3 if time is None else 2), self.degree)
         self._training = training = training.with_indices(int(count), self.degree)
 
         joint, surface = rule is not None and self._method == "grid", None
@@ -242,7 +232,8 @@ class IndexModel(TransformerMixin, CurveRegressor):
             self.coef_names_ = [name for covariate in self._layout.linear for name in covariate.names]
 
     def _describe_link(self, rule: Rule | None, surface: Surface | None) -> None:
-        fitted, scale = self._fit, np.abs(self._score_scale)
+        fitted: Any = self._fit
+        scale = np.abs(self._score_scale)
         self.neighbors_, self.bandwidth_ = None, fitted.link.bandwidth[: len(scale)] * scale
         self.bandwidth_ = float(self.bandwidth_[0]) if len(scale) == 1 else self.bandwidth_
         self.cv_surface_ = fitted.choice.errors[None].astype(float) * fitted.frame.y_scale**2
@@ -299,17 +290,11 @@ class IndexModel(TransformerMixin, CurveRegressor):
             lambda points: link.evaluate(fitted.link, points, self._shape), self._points(scores, time)
         )
         return np.asarray(
-            fitted.frame.in_units(
-                values.astype(float) - fitted.frame.centre[size:] @ fitted.estimate.linear_coef
-            )
+            fitted.frame.in_units(values.astype(float) - fitted.frame.centre[size:] @ fitted.estimate.linear_coef)
         )
 
     def _linear_part(self, inputs: Inputs) -> np.ndarray | float:
-        return (
-            (inputs.linear - self._training.features.linear_centre) @ self.coef_
-            if self._layout.linear
-            else 0.0
-        )
+        return (inputs.linear - self._training.features.linear_centre) @ self.coef_ if self._layout.linear else 0.0
 
     def _mean(self, inputs: Inputs) -> np.ndarray:
         scores = self._scores(inputs)

@@ -19,7 +19,7 @@ from fsim_jax.estimators.layout import Inputs
 _LEAST_OBSERVED = 0.05
 
 
-def read_table(table: Link, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _read_at(table: Link, values: Any, points: np.ndarray) -> np.ndarray:
     return device.in_batches(lambda batch: mesh.interpolate(table.mesh, values, batch), points).astype(float)
 
 
@@ -69,7 +69,7 @@ class IndexRegressor(IndexModel):
         """The variance of the noise around the mean: σ²(z), or σ²(u, z) for a model that drifts."""
         inputs = self._inputs(X, **where)
         table, points = self._own.variance, self._points(self._scores(inputs), inputs.time)
-        return self._fit.frame.y_scale**2 * np.maximum(read_table(table, table.table, points)[:, 0], 0)
+        return self._fit.frame.y_scale**2 * np.maximum(_read_at(table, table.table, points)[:, 0], 0)
 
     def _read_scores(self, scores: Any, where: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
         check_is_fitted(self)
@@ -91,7 +91,7 @@ class IndexRegressor(IndexModel):
         points = self._points(*self._read_scores(scores, where))
         table = self._own.slopes
         slopes = (
-            read_table(table, table.table, points)[:, 1 : 1 + self.n_indices_]
+            _read_at(table, table.table, points)[:, 1 : 1 + self.n_indices_]
             * self._fit.frame.y_scale
             / self._score_scale
         )
@@ -104,7 +104,7 @@ class IndexRegressor(IndexModel):
     def _link_band(self, values: np.ndarray, time: np.ndarray | None, level: float) -> np.ndarray:
         pointwise = self._own.simultaneous_level(_checks.probabilities("level", level).item())
         tables, scale = (
-            read_table(self._fit.link, self._own.corrected.table, self._points(values, time)),
+            _read_at(self._fit.link, self._own.corrected.table, self._points(values, time)),
             self._fit.frame.y_scale,
         )
         centre = self._default_link_values(values, time) + scale * tables[:, 0]
@@ -122,9 +122,7 @@ class IndexRegressor(IndexModel):
         functions = built.functions @ inference.fitted.estimate.coef
         weighted = built.quadrature[:, None] * functions
         # Unit norm removes the part of the error that lies along the indices themselves.
-        across = built.functions - functions @ np.linalg.solve(
-            functions.T @ weighted, weighted.T @ built.functions
-        )
+        across = built.functions - functions @ np.linalg.solve(functions.T @ weighted, weighted.T @ built.functions)
         bands = []
         for number, own in enumerate(self._indices.T):
             block = slice(number * built.size, (number + 1) * built.size)
@@ -139,9 +137,7 @@ class IndexRegressor(IndexModel):
         """Of `coef_`, allowing for the estimated index and link. 0 for a column that `sparsity` dropped."""
         count = len(self.coef_)
         variance = np.diag(self._reference.corrected.covariance)[-count:]
-        return (
-            self._fit.frame.y_scale * np.sqrt(np.maximum(variance, 0)) / self._training.features.linear_scale
-        )
+        return self._fit.frame.y_scale * np.sqrt(np.maximum(variance, 0)) / self._training.features.linear_scale
 
     def coef_interval(self, level: float = 0.95) -> np.ndarray:
         """Lower and upper bounds for each linear coefficient."""
@@ -188,10 +184,6 @@ class IndexRegressor(IndexModel):
     def facts(self) -> dict[str, Any]:
         facts = super().facts()
         if self._layout.linear:
-            rows = zip(
-                self.coef_names_, self.coef_.tolist(), self.coef_standard_errors_.tolist(), strict=True
-            )
-            facts["linear"] = [
-                {"name": name, "coef": coef, "standard_error": error} for name, coef, error in rows
-            ]
+            rows = zip(self.coef_names_, self.coef_.tolist(), self.coef_standard_errors_.tolist(), strict=True)
+            facts["linear"] = [{"name": name, "coef": coef, "standard_error": error} for name, coef, error in rows]
         return {**facts, "response_mean": getattr(self, "response_mean_", None)}

@@ -56,11 +56,7 @@ class Rule(NamedTuple):
             widths = np.linspace(0.01, 0.99, 100)
         elif widths is None:
             steps = np.arange(-5, 7, 1 if data.time is None else 2)
-            widths = (
-                np.outer(data.spreads(candidates), 2 ** (steps / 2))
-                * data.pilot
-                / kernels[0].standard_deviation
-            )
+            widths = np.outer(data.spreads(candidates), 2 ** (steps / 2)) * data.pilot / kernels[0].standard_deviation
         ladder = np.broadcast_to(widths, (len(candidates), widths.shape[-1]))[..., None]
         if data.time is None or self.shared:
             return np.broadcast_to(ladder, (*ladder.shape[:2], len(kernels))).astype(data.y.dtype)
@@ -68,9 +64,7 @@ class Rule(NamedTuple):
         if times is None:
             times = np.array([0.015, 0.03, 0.06, 0.12, 0.25, 1e3]) / kernels[1].standard_deviation
         return (
-            np.stack(np.broadcast_arrays(ladder, times), axis=-1)
-            .reshape(len(candidates), -1, 2)
-            .astype(data.y.dtype)
+            np.stack(np.broadcast_arrays(ladder, times), axis=-1).reshape(len(candidates), -1, 2).astype(data.y.dtype)
         )
 
 

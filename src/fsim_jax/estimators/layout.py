@@ -44,9 +44,8 @@ class Layout(NamedTuple):
 
     @property
     def named_columns(self) -> list[int]:
-        return [covariate.column for covariate in self.linear] + [self.time_column] * (
-            self.time_column is not None
-        )  # type: ignore[operator]
+        time = [] if self.time_column is None else [self.time_column]
+        return [covariate.column for covariate in self.linear] + time
 
     @property
     def curve_columns(self) -> np.ndarray:
@@ -64,7 +63,7 @@ class Inputs(NamedTuple):
     time: Any
 
 
-def _as_matrix(X: Any, has_named_columns: bool) -> np.ndarray | pd.DataFrame:
+def _as_matrix(X: Any, has_named_columns: bool) -> Any:
     X = _grids.as_table(X)
     if isinstance(X, pd.DataFrame):
         return X
@@ -76,13 +75,7 @@ def _as_matrix(X: Any, has_named_columns: bool) -> np.ndarray | pd.DataFrame:
 
 
 def _numbers(X: Any) -> np.ndarray:
-    if (
-        isinstance(X, np.ndarray)
-        and type(X) is np.ndarray
-        and X.dtype == np.float64
-        and X.ndim == 2
-        and X.size
-    ):
+    if isinstance(X, np.ndarray) and type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size:
         return X
     if isinstance(X, pd.DataFrame) and X.size:
         for label, dtype in X.dtypes.items():
@@ -104,9 +97,7 @@ def find_column(table: pd.DataFrame, wanted: Any, parameter: str) -> int:
     matches = [i for i, label in enumerate(table.columns) if str(label) == str(wanted)]
     if len(matches) != 1:
         problem = (
-            "more than once in X."
-            if matches
-            else f"not a column of X.{_checks.suggestion(wanted, table.columns)}"
+            "more than once in X." if matches else f"not a column of X.{_checks.suggestion(wanted, table.columns)}"
         )
         raise ValueError(f"{parameter} names {wanted!r}, which is {problem}")
     return matches[0]
@@ -114,9 +105,7 @@ def find_column(table: pd.DataFrame, wanted: Any, parameter: str) -> int:
 
 def _category_text(values: pd.Series) -> pd.Series:
     """Codes read the same whether a file gave them as 1 or as 1.0."""
-    return values.astype(object).map(
-        lambda v: str(int(v)) if isinstance(v, float) and v.is_integer() else str(v)
-    )
+    return values.astype(object).map(lambda v: str(int(v)) if isinstance(v, float) and v.is_integer() else str(v))
 
 
 def _covariate(table: pd.DataFrame, column: int) -> Covariate:
@@ -136,9 +125,7 @@ def _covariate(table: pd.DataFrame, column: int) -> Covariate:
 
 def _encode(covariate: Covariate, values: pd.Series) -> np.ndarray:
     if values.isna().any():
-        raise ValueError(
-            f"X contains NaN at row {values.isna().to_numpy().argmax()}, column {covariate.name!r}."
-        )
+        raise ValueError(f"X contains NaN at row {values.isna().to_numpy().argmax()}, column {covariate.name!r}.")
     if covariate.categories is None:
         numbers = _numbers(values.to_frame(covariate.name)).astype(float)
         _checks.finite("X", numbers, [covariate.name])
@@ -157,7 +144,7 @@ def _without(table: Any, columns: list[int]) -> Any:
 
 
 def _split_grids(grid: Any, size: int) -> list[np.ndarray]:
-    several = np.iterable(grid) and len(grid) > 0 and np.ndim(next(iter(grid))) == 1
+    several = np.iterable(grid) and np.ndim(next(iter(grid), 0)) == 1
     if not several:
         return [_grids.checked(grid, size)]
     grids = [_grids.checked(part, len(part)) for part in grid]
@@ -168,9 +155,7 @@ def _split_grids(grid: Any, size: int) -> list[np.ndarray]:
     return grids
 
 
-def describe(
-    X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any, owner: str
-) -> tuple[Layout, Inputs]:
+def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any, owner: str) -> tuple[Layout, Inputs]:
     """Work out the layout of a training table, and read it."""
     wanted = [] if linear is None else [linear] if np.ndim(linear) == 0 else list(linear)
     table = _as_matrix(X, bool(wanted) or time_column is not None)
@@ -199,9 +184,7 @@ def describe(
             raise ValueError(
                 f"preprocessor must be a CurveTransformer; found {type(preprocessor).__name__}. Put others in a Pipeline."
             )
-        steps = [
-            clone(preprocessor).set_params(grid=g).set_output(transform="default").fit(g[None]) for g in grids
-        ]
+        steps = [clone(preprocessor).set_params(grid=g).set_output(transform="default").fit(g[None]) for g in grids]
         layout = layout._replace(preprocessors=steps, has_grid=True)
     return layout, read(layout, table, owner)
 
@@ -232,9 +215,7 @@ def _match_columns(layout: Layout, table: Any, owner: str) -> tuple[list[int], A
                 None,
             )
     if table.shape[1] != layout.width:
-        raise ValueError(
-            f"X has {table.shape[1]} features, but {owner} is expecting {layout.width} features as input."
-        )
+        raise ValueError(f"X has {table.shape[1]} features, but {owner} is expecting {layout.width} features as input.")
     return named, _without(table, named), None
 
 
@@ -247,26 +228,19 @@ def read(layout: Layout, X: Any, owner: str) -> Inputs:
         _checks.finite(
             "X",
             curves,
-            [str(label) for label in columns.columns]
-            if layout.labels and hasattr(columns, "columns")
-            else None,
+            [str(label) for label in columns.columns] if layout.labels and hasattr(columns, "columns") else None,
         )
     if own_grid is not None and layout.positions is not None:
         if layout.preprocessors:
-            filler = CurveTransformer(
-                own_grid, output_grid=layout.positions, ends=layout.preprocessors[0].ends
-            )
+            filler = CurveTransformer(own_grid, output_grid=layout.positions, ends=layout.preprocessors[0].ends)
             curves = filler.set_output(transform="default").fit_transform(curves)
         else:
             curves = _grids.interpolate(curves, own_grid, layout.positions)
     if layout.preprocessors:
         parts = np.split(curves, np.cumsum([len(grid) for grid in layout.grids])[:-1], axis=1)
-        curves = np.hstack(
-            [step.transform(part) for step, part in zip(layout.preprocessors, parts, strict=True)]
-        )
+        curves = np.hstack([step.transform(part) for step, part in zip(layout.preprocessors, parts, strict=True)])
     encoded = [
-        _encode(covariate, table.iloc[:, column])
-        for covariate, column in zip(layout.linear, named, strict=False)
+        _encode(covariate, table.iloc[:, column]) for covariate, column in zip(layout.linear, named, strict=False)
     ]
     linear = np.hstack(encoded) if encoded else np.empty((len(curves), 0))
     return Inputs(curves, linear, None if layout.time_column is None else table.iloc[:, named[-1]])

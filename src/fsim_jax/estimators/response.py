@@ -90,9 +90,7 @@ def read_horizon(horizon: Any, response: Response) -> float:
         _checks.one_of("horizon", horizon, ("auto", None))
         return np.nan
     times = response.y[response.weights > 0]
-    ends_censored = (
-        response.event is not None and not response.event[response.weights > 0][times == times.max()].all()
-    )
+    ends_censored = response.event is not None and not response.event[response.weights > 0][times == times.max()].all()
     if horizon is None:
         return float(times.max()) if ends_censored else np.inf
     if np.ndim(horizon) or not horizon > times.min():
@@ -122,7 +120,5 @@ def known_targets(response: Response, horizon: float, training: Response) -> tup
 def score(response: Response, predictions: np.ndarray, horizon: float, training: Response) -> float:
     y, weights = known_targets(response, horizon, training)
     if not weights.any():
-        raise ValueError(
-            "All the rows to score are censored before the horizon, so there is nothing to score against."
-        )
+        raise ValueError("All the rows to score are censored before the horizon, so there is nothing to score against.")
     return float(r2_score(y, predictions, sample_weight=weights))

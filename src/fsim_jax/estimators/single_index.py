@@ -112,12 +112,8 @@ class SingleIndexRegressor(IndexRegressor):
         bandwidths = exact_link.listed_bandwidths("bandwidth", self.bandwidth, ("auto", "cv"))
         counts = exact_link.listed_neighbours(self.neighbors, self.bandwidth, weights, self.time_series)
         as_papers = self._method == "grid" or counts is not None
-        kernel = kernel_named(
-            {"auto": "epanechnikov" if as_papers else "gaussian"}.get(str(self.kernel), self.kernel)
-        )
-        adaptive = (
-            isinstance(self.bandwidth, str) and self.bandwidth == "auto" and self.criterion == "least_squares"
-        )
+        kernel = kernel_named({"auto": "epanechnikov" if as_papers else "gaussian"}.get(str(self.kernel), self.kernel))
+        adaptive = isinstance(self.bandwidth, str) and self.bandwidth == "auto" and self.criterion == "least_squares"
         if adaptive and not (as_papers or kernel.compact):
             return None
         degree = 1 if self.degree is None else int(self.degree)

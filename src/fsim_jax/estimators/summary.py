@@ -36,12 +36,8 @@ def lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
             )
         )
     if index := facts.get("index"):
-        text = _METHODS[index["method"]] + (
-            f" over {index['candidates']:,} candidates" if index["candidates"] else ""
-        )
-        size = (
-            f", {index['coefficients']} coefficients" if index["method"] in ("auto", "grid", "refine") else ""
-        )
+        text = _METHODS[index["method"]] + (f" over {index['candidates']:,} candidates" if index["candidates"] else "")
+        size = f", {index['coefficients']} coefficients" if index["method"] in ("auto", "grid", "refine") else ""
         rows.append(("Index" if index["count"] == 1 else f"{index['count']} indices", text + size))
     else:
         rows.append(("Distance", facts["metric"]))
@@ -51,23 +47,18 @@ def lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(
             (
                 "Drift",
-                "none found"
-                if width is None
-                else f"time bandwidth {width:.3g} of the span, by {drift['cv']} CV",
+                "none found" if width is None else f"time bandwidth {width:.3g} of the span, by {drift['cv']} CV",
             )
         )
     if facts["censored_share"] is not None:
-        method = (
-            f", handled by the {facts['censoring'].replace('_', ' ')} method" if facts["censoring"] else ""
-        )
+        method = f", handled by the {facts['censoring'].replace('_', ' ')} method" if facts["censoring"] else ""
         rows.append(("Censoring", f"{facts['censored_share']:.0%} of rows censored{method}"))
     horizon = facts["horizon"]
     restricted = f"the restricted mean E[min(Y, {horizon or 0:.5g})]: lifetimes past that horizon count as ending there"
     rows.append(("Estimates", "the mean of the response, with no horizon" if horizon is None else restricted))
     kept = [term for term in facts.get("linear", []) if term["coef"] or term["standard_error"]]
     rows += [
-        ("Linear", f"{term['name']}: {term['coef']:.4g} (standard error {term['standard_error']:.2g})")
-        for term in kept
+        ("Linear", f"{term['name']}: {term['coef']:.4g} (standard error {term['standard_error']:.2g})") for term in kept
     ]
     if dropped := len(facts.get("linear", [])) - len(kept):
         rows.append(("Linear", f"{dropped} more dropped by the sparsity penalty"))

@@ -141,17 +141,13 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         """`time` holds numbers or dates, in any order. Without it or `time_column`, the rows are evenly spaced."""
         self._check_options(timed=True)
         _checks.one_of("cv", self.cv, ("block", "global", "local"))
-        inputs = self._begin_fit(
-            X, y, event, weights, self.linear, self.time_column, self.missing == "impute"
-        )
+        inputs = self._begin_fit(X, y, event, weights, self.linear, self.time_column, self.missing == "impute")
         rows = len(inputs.curves)
         stated = self._times(inputs.time, time, rows)
         times, dated = stated or (np.arange(rows, dtype=float), False)
         distinct = len(np.unique(times))
         if distinct < 2:
-            raise ValueError(
-                "time is the same in every row, so no drift can be seen. Use SingleIndexRegressor."
-            )
+            raise ValueError("time is the same in every row, so no drift can be seen. Use SingleIndexRegressor.")
         self._clock = Clock(
             float(times.max()), float(np.ptp(times) * distinct / (distinct - 1)), dated, stated is not None
         )
@@ -202,9 +198,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
             self._exact_points(scores, time),
         )
         errors = device.in_batches(
-            lambda batch: search.local_criterion(
-                residuals, link.points[:, 0], link.weights, batch, ladder[:, 0]
-            ),
+            lambda batch: search.local_criterion(residuals, link.points[:, 0], link.weights, batch, ladder[:, 0]),
             at[:, 0].astype(link.y.dtype),
         )
         # With no row near a curve at any bandwidth, the global choice stands.
@@ -219,9 +213,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         """The mean response at each time. A model fitted with no times speaks of its last row's."""
         return self._mean(self._inputs(X, time))
 
-    def score(
-        self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, event: Any = None
-    ) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, event: Any = None) -> float:
         """R², weighted and cut at `horizon_` under censoring."""
         return self._score(self.predict(X, time), y, sample_weight, event)
 
@@ -232,9 +224,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         """
         check_is_fitted(self)
         keys = device.keys(random_state, _checks.whole_number("n_bootstrap", n_bootstrap, 19))
-        gains = device.call(
-            bootstrap.drift_gains, keys, self._training.sample, self._fit, self._training.settings
-        )
+        gains = device.call(bootstrap.drift_gains, keys, self._training.sample, self._fit, self._training.settings)
         return DriftTest(float(gains[0]), float(np.mean(gains >= gains[0])))
 
     def facts(self) -> dict[str, Any]:

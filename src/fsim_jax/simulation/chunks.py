@@ -32,9 +32,7 @@ class Chunk(NamedTuple):
 def bytes_per_replication(cell: Cell) -> int:
     """A generous estimate: the curves with their burn-in, and working copies."""
     data = cell.data
-    return (
-        8 * data.points * getattr(data, "n_curves", 1) * (_COPIES_IN_FLIGHT * (data.n + data.queries) + 4000)
-    )
+    return 8 * data.points * getattr(data, "n_curves", 1) * (_COPIES_IN_FLIGHT * (data.n + data.queries) + 4000)
 
 
 @compiled()
@@ -45,9 +43,7 @@ def _keys(seed: Any, cell: Any, replications: Any) -> Any:
 
 def draw(seed: int, cell: Cell, replications: Any) -> tuple[Any, Replicate]:
     """The key of a replication depends only on the seed, the cell and its number."""
-    keys = _keys(
-        seed, np.frombuffer(bytes.fromhex(cell.identity), ">u4").astype(np.uint32), np.asarray(replications)
-    )
+    keys = _keys(seed, np.frombuffer(bytes.fromhex(cell.identity), ">u4").astype(np.uint32), np.asarray(replications))
     return keys, real_series.draw(keys, cell.data) if isinstance(cell.data, RealSeries) else scenario.draw(
         keys, cell.data
     )
@@ -108,9 +104,7 @@ def _run(chunk: Chunk) -> dict[str, list]:
         found = _score(found, replicates, method, options, needed)
     numbers = {} if found is None else found
     if not isinstance(numbers, dict) or any(np.shape(values) != (chunk.size,) for values in numbers.values()):
-        raise ValueError(
-            f"The estimator of variant {chunk.variant.name!r} must return a dict of single numbers."
-        )
+        raise ValueError(f"The estimator of variant {chunk.variant.name!r} must return a dict of single numbers.")
     if replicates.event is not None:
         numbers["censored_share"] = 1 - np.asarray(replicates.event).mean(axis=1)
     if isinstance(data, RealSeries):

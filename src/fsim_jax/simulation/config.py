@@ -64,9 +64,9 @@ class Cell(NamedTuple):
             for name, value in self.data._asdict().items()
             if value != getattr(defaults, name) and name != "file"
         }
-        return _digest(
-            {name: float(value) if isinstance(value, int) else value for name, value in settings.items()}
-        )[:16]
+        return _digest({name: float(value) if isinstance(value, int) else value for name, value in settings.items()})[
+            :16
+        ]
 
 
 class Study(NamedTuple):
@@ -92,9 +92,7 @@ def _check_keys(place: str, table: Any, allowed: Collection[str]) -> None:
 
 
 def _frozen(table: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
-    return tuple(
-        (name, tuple(value) if isinstance(value, list) else value) for name, value in sorted(table.items())
-    )
+    return tuple((name, tuple(value) if isinstance(value, list) else value) for name, value in sorted(table.items()))
 
 
 def _variant(name: str, table: Any, folder: Path) -> Variant:
@@ -121,15 +119,12 @@ def _cells(table: Any, variants: dict[str, Variant], folder: Path, data: Any) ->
     for name in (chosen := table.pop("variants", list(variants))):
         _checks.one_of("A name in variants", name, variants)
     if kind is RealSeries:
-        table["file"] = (
-            str(Path(data).resolve()) if data else table["file"] and str((folder / table["file"]).resolve())
-        )
+        table["file"] = str(Path(data).resolve()) if data else table["file"] and str((folder / table["file"]).resolve())
     elif data:
         raise ValueError("--data has no use with a study that simulates its data.")
     options = table.pop("options", {})
     spans = {
-        name: value if isinstance(value, list | tuple) else [value]
-        for name, value in {**table, **options}.items()
+        name: value if isinstance(value, list | tuple) else [value] for name, value in {**table, **options}.items()
     }
     cells = []
     for values in itertools.islice(itertools.product(*spans.values()), MOST_CELLS + 1):
@@ -178,18 +173,12 @@ def _fingerprint(seed: int, replications: int, cells: list[Cell]) -> str:
 def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False, data: Any = None) -> Study:
     folder = Path() if isinstance(config, Mapping) else Path(config).parent
     try:
-        settings = (
-            dict(config)
-            if isinstance(config, Mapping)
-            else tomllib.loads(Path(config).read_text("utf-8-sig"))
-        )
+        settings = dict(config) if isinstance(config, Mapping) else tomllib.loads(Path(config).read_text("utf-8-sig"))
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{config} is not valid TOML: {error}") from error
     _check_keys("the study", settings, _TOP_KEYS)
     _check_keys("[quick]", settings.get("quick", {}), ("replications", "data"))
-    _check_keys(
-        "[quick.data]", settings.get("quick", {}).get("data", {}), [*Scenario._fields, *RealSeries._fields]
-    )
+    _check_keys("[quick.data]", settings.get("quick", {}).get("data", {}), [*Scenario._fields, *RealSeries._fields])
     for figure in settings.get("figures", []):
         _check_keys("[[figures]]", figure, _FIGURE_KEYS)
         _checks.one_of("A figure's kind", figure.get("kind"), ("curves", "lines", "normality"))
@@ -202,12 +191,10 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
     }
     settings = _quickened(settings) if quick else settings
     seed, replications = (
-        _checks.whole_number(name, settings[name], least)
-        for name, least in (("seed", 0), ("replications", 2))
+        _checks.whole_number(name, settings[name], least) for name, least in (("seed", 0), ("replications", 2))
     )
     variants = {
-        name: _variant(name, table, folder)
-        for name, table in (settings.get("variants") or {"default": {}}).items()
+        name: _variant(name, table, folder) for name, table in (settings.get("variants") or {"default": {}}).items()
     }
     if "baseline" in settings:
         _checks.one_of("baseline", settings["baseline"], variants)
@@ -215,9 +202,7 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
     merged: dict[str, Cell] = {}
     for cell in (cell for table in settings["data"] for cell in _cells(table, variants, folder, data)):
         earlier = merged.get(cell.identity, cell)
-        merged[cell.identity] = earlier._replace(
-            variants=tuple(dict.fromkeys(earlier.variants + cell.variants))
-        )
+        merged[cell.identity] = earlier._replace(variants=tuple(dict.fromkeys(earlier.variants + cell.variants)))
     cells = list(merged.values())
     if not 0 < len(cells) <= MOST_CELLS or len(cells) * replications > MOST_REPLICATIONS:
         raise ValueError(

@@ -33,9 +33,7 @@ def brownian(key: Array, n: int, points: int = 50) -> Curves:
 
 
 @compiled("n", "points", "order", "norm", "burn_in")
-def far(
-    key: Array, n: int, points: int = 50, *, order: int = 1, norm: float = 0.5, burn_in: int = 50
-) -> Curves:
+def far(key: Array, n: int, points: int = 50, *, order: int = 1, norm: float = 0.5, burn_in: int = 50) -> Curves:
     """Xᵢ = Σⱼ c∫ψ(t, s)Xᵢ₋ⱼ(s)ds + Brownian motion, for lags j ≤ `order` and ψ = exp(−(t² + s²)/2).
 
     c gives each operator the Hilbert–Schmidt `norm`.

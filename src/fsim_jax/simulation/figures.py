@@ -95,9 +95,7 @@ def write(study: Study, results: list[Results], table: pd.DataFrame, out: Path) 
         name = re.sub(r"[^\w-]", "_", spec.get("name", f"figure{number + 1}"))
         with matplotlib.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):
             figure = draw(study, results, chosen, {"y": measures[0] if measures else "failed", **spec})
-            for axis in (
-                axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"
-            ):
+            for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis) if axis.get_scale() == "log"):
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(matplotlib.ticker.LogFormatter(minor_thresholds=(1, 0.4)))
             with _files.replacing(out / f"{name}.png") as file:

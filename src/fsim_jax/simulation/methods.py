@@ -46,7 +46,7 @@ def _default(
     key: Array,
     *,
     measure: tuple[str, ...] = ("error",),
-    censoring: str = "doubly_robust",
+    censoring: Any = "doubly_robust",
     horizon: float = np.nan,
     uncensored: bool = False,
     time_series: bool = False,
@@ -77,7 +77,7 @@ def _default(
         replicate.linear.shape[1],
         time_series or (drift and cv == "block"),
         censoring,
-    )  # type: ignore[arg-type]
+    )
     fitted = fit.fit(sample, roughness, settings, horizon)
     time = replicate.new_time if drift else None
     points, mean = fit.place(fitted, new, time)[0], fit.predict(fitted, new, time, settings)
@@ -104,13 +104,9 @@ def _default(
             found["end_interval"] = interval(new, jnp.ones(len(new)))
         if settings.n_linear:
             found["coef"] = fitted.frame.y_scale * fitted.estimate.linear_coef
-            found["coef_error"] = fitted.frame.y_scale * jnp.sqrt(
-                jnp.diag(tables.covariance)[-settings.n_linear :]
-            )
+            found["coef_error"] = fitted.frame.y_scale * jnp.sqrt(jnp.diag(tables.covariance)[-settings.n_linear :])
     if "bootstrap" in measure:
-        refits = bootstrap.refit(
-            jax.random.split(key, 99), sample, fitted, tables, roughness, settings, False
-        )
+        refits = bootstrap.refit(jax.random.split(key, 99), sample, fitted, tables, roughness, settings, False)
         half = bootstrap.half_width(refits, new, time, settings, _LEVEL)
         found["bootstrap"] = uncertainty.around(
             uncertainty.margin(fitted, tables, new, time, settings).centre, half, mean, fitted.horizon
@@ -121,9 +117,7 @@ def _default(
         law = distribution.of_fit(sample, fitted, tables, settings)
         risk = distribution.risk_of(fitted, points, mean)
         levels = jnp.array([(1 - _LEVEL) / 2, (1 + _LEVEL) / 2, *_QUANTILES])
-        found["quantiles"] = mean[:, None] + fitted.frame.y_scale * distribution.quantiles(
-            law, points, risk, levels
-        )
+        found["quantiles"] = mean[:, None] + fitted.frame.y_scale * distribution.quantiles(law, points, risk, levels)
     return found
 
 
@@ -176,22 +170,18 @@ def score_forecasts(
             numbers[f"{prefix}coverage"] = _covers(found[name], truth, inner)
             numbers[f"{prefix}length"] = moments.mean(jnp.diff(found[name])[:, 0], inner.astype(truth.dtype))
     if "end_interval" in found:
-        shift = [
-            scenario.link_value(cell, replicate.population, scores, u) for u in (1.0, replicate.new_time)
-        ]
+        shift = [scenario.link_value(cell, replicate.population, scores, u) for u in (1.0, replicate.new_time)]
         at_end = replicate.new_truth._replace(mean=replicate.new_truth.mean + shift[0] - shift[1])
         numbers["end_coverage"] = _covers(
             found["end_interval"], scenario.restricted_mean(at_end, found["horizon"], cell.noise), central
         )
     if "coef" in found:
-        misses = (
-            jnp.abs(found["coef"] - scenario.linear_coefficients(len(found["coef"]))) / found["coef_error"]
-        )
+        misses = jnp.abs(found["coef"] - scenario.linear_coefficients(len(found["coef"]))) / found["coef_error"]
         numbers["coef_coverage"] = (misses <= 1.959964).mean(dtype=truth.dtype)
     if "first" in found:
-        first = scenario.restricted_mean(
-            jax.tree.map(lambda a: a[:1], replicate.truth), found["horizon"], cell.noise
-        )[0]
+        first = scenario.restricted_mean(jax.tree.map(lambda a: a[:1], replicate.truth), found["horizon"], cell.noise)[
+            0
+        ]
         numbers["statistic"] = 1.959964 * (found["first"].mean() - first) / (jnp.diff(found["first"])[0] / 2)
     if "observation" in measure:
         numbers["observation_coverage"] = _covers(found["quantiles"], replicate.new_y, everywhere)
@@ -203,8 +193,7 @@ def score_forecasts(
                 half.astype(truth.dtype),
             )
             numbers |= {
-                f"below_q{100 * level:.0f}_{name}": share
-                for level, share in zip(_QUANTILES, shares, strict=True)
+                f"below_q{100 * level:.0f}_{name}": share for level, share in zip(_QUANTILES, shares, strict=True)
             }
     if "p_value" in found:
         numbers["rejected"] = (found["p_value"] <= 0.05).astype(truth.dtype)
@@ -227,9 +216,7 @@ def _printed_censored(
     # Ḡ is 0 at the largest time, and the quotient then counts as 0.
     synthetic = jnp.zeros(rows).at[order].set(moments.divide(jnp.where(event, times, 0)[order], uncensored))
 
-    weighted = (
-        replicate.curves * np.sqrt(basis.quadrature_weights(curves.grid(replicate.curves.shape[1])))[None]
-    )
+    weighted = replicate.curves * np.sqrt(basis.quadrature_weights(curves.grid(replicate.curves.shape[1])))[None]
     features = weighted @ jnp.linalg.eigh(jnp.cov(weighted, rowvar=False))[1][:, ::-1][:, :components]
     patterns = sign_patterns(components)
     candidates = jnp.asarray(patterns / np.linalg.norm(patterns, axis=1, keepdims=True))
@@ -278,9 +265,7 @@ def _shared_bandwidth(
     )
     if bandwidth is None:
         ladder = ladder[
-            moments.first_minimum(
-                backends.cross_validate(points[None], replicate.y, ones, ladder[None], smoother)
-            )
+            moments.first_minimum(backends.cross_validate(points[None], replicate.y, ones, ladder[None], smoother))
         ][None]
     at, h = jnp.column_stack([jnp.full(len(u), points[row - 1, 0]), jnp.array(u)]), ladder[0, 0]
     new = jnp.column_stack([replicate.new_truth.scores[:, 0], replicate.new_time])
@@ -307,12 +292,9 @@ def _score_shared(
     row: int = 3,
     **_: Any,
 ) -> Numbers:
-    truth = [
-        scenario.link_value(cell, replicate.population, replicate.truth.scores[row - 1], time) for time in u
-    ]
+    truth = [scenario.link_value(cell, replicate.population, replicate.truth.scores[row - 1], time) for time in u]
     errors = {
-        f"error_u{time:g}": (value - mean) ** 2
-        for time, value, mean in zip(u, found["at_row"], truth, strict=True)
+        f"error_u{time:g}": (value - mean) ** 2 for time, value, mean in zip(u, found["at_row"], truth, strict=True)
     }
     return {
         **errors,

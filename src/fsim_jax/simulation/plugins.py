@@ -33,9 +33,7 @@ def resolve(role: str, name: Any, built_in: Mapping[str, Any]) -> Callable[..., 
         return built_in[name]
     home, function = name.rsplit(":", 1)
     found = (
-        _from_file(home, Path(home).stat().st_mtime_ns)
-        if home.endswith(".py")
-        else vars(importlib.import_module(home))
+        _from_file(home, Path(home).stat().st_mtime_ns) if home.endswith(".py") else vars(importlib.import_module(home))
     )
     if not callable(found.get(function)):
         raise ValueError(f"The {role} {name!r} names no function.{_checks.suggestion(function, found)}")

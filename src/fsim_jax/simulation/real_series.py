@@ -75,9 +75,7 @@ def draw(keys: jax.Array, cell: RealSeries) -> Replicate:
             rows = jax.random.randint(split_key, (), 0, len(y) - needed + 1) + np.arange(needed)
         train, test = rows[: cell.n].sort(), rows[cell.n :]
         times, event = (
-            responses.censor(censoring_key, y[train], rate, y.min())
-            if cell.imposed_share
-            else (y[train], None)
+            responses.censor(censoring_key, y[train], rate, y.min()) if cell.imposed_share else (y[train], None)
         )
         own, new = (Truth(np.zeros((len(part), 2)), y[part], np.zeros(len(part))) for part in (train, test))  # type: ignore[arg-type]
         everyone, nothing = np.ones(needed, bool), np.empty((needed, 0))

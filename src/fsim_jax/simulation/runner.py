@@ -57,9 +57,7 @@ def _claim(out: Path, study: Study) -> None:
         | {name: version(name) for name in ("jax", "jaxlib", "numpy", "scipy")},
         "devices": [f"{d.platform}: {d.device_kind}" for d in jax.local_devices()],
     }
-    _files.write_text(
-        record, json.dumps(description, indent=2, default=lambda value: str(plugins.label(value)))
-    )
+    _files.write_text(record, json.dumps(description, indent=2, default=lambda value: str(plugins.label(value))))
 
 
 def _prefix(cell: Cell, variant: Variant) -> str:
@@ -87,12 +85,9 @@ def _remaining(study: Study, out: Path, chunk: int | None, memory: float | None)
     for cell in study.cells:
         size = min(chunk or _chunk_size(study, cell, memory), study.replications)
         for variant in cell.variants:
-            todo = sorted(
-                set(range(study.replications)).difference(_stored(out, cell, variant)["replication"])
-            )
+            todo = sorted(set(range(study.replications)).difference(_stored(out, cell, variant)["replication"]))
             work += [
-                Chunk(study.seed, cell, variant, tuple(todo[i : i + size]), size)
-                for i in range(0, len(todo), size)
+                Chunk(study.seed, cell, variant, tuple(todo[i : i + size]), size) for i in range(0, len(todo), size)
             ]
     return work
 
@@ -103,9 +98,7 @@ def _run_here(work: list[Chunk]) -> Iterator[tuple[Chunk, dict]]:
     pool = ThreadPoolExecutor(threads)
     try:
         with device.computing():
-            futures = {
-                pool.submit(chunks.run, chunk): chunk for chunk in work if not chunk.variant.method.on_host
-            }
+            futures = {pool.submit(chunks.run, chunk): chunk for chunk in work if not chunk.variant.method.on_host}
             yield from ((futures.pop(future), future.result()) for future in as_completed(futures))
         yield from ((chunk, chunks.run(chunk)) for chunk in work if chunk.variant.method.on_host)
     finally:
@@ -149,10 +142,10 @@ def run_study(
     work = _remaining(study, folder, chunk, memory)
     with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty(), transient=True) as progress:
         task = progress.add_task("Replications", total=sum(len(piece.replications) for piece in work))
-        for piece, results in _run_on_cluster(work, scheduler) if scheduler and work else _run_here(work):
+        for piece, columns in _run_on_cluster(work, scheduler) if scheduler and work else _run_here(work):
             _files.write_text(
                 folder / "chunks" / f"{_prefix(piece.cell, piece.variant)}-{piece.replications[0]}.json",
-                json.dumps(results),
+                json.dumps(columns),
             )
             progress.advance(task, len(piece.replications))
 
@@ -164,6 +157,8 @@ def run_study(
     table = summary.write(study, results, folder)
     figures.write(study, results, table, folder)
     if failed := table["failed"].sum():
-        message = f"{failed} replications failed. They are counted in summary.csv, and replications.csv gives the reasons."
+        message = (
+            f"{failed} replications failed. They are counted in summary.csv, and replications.csv gives the reasons."
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return table

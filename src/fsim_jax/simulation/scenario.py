@@ -76,9 +76,7 @@ class Scenario(NamedTuple):
             raise ValueError(
                 f"A design must return an array of shape (n, points) = {self.n, self.points}; found {shape}."
             )
-        jax.eval_shape(
-            lambda key: responses.noise(key, 2, self.noise, self.autocorrelation), jax.random.key(0)
-        )
+        jax.eval_shape(lambda key: responses.noise(key, 2, self.noise, self.autocorrelation), jax.random.key(0))
 
     def shared(self) -> "Scenario":
         """Only what the curves depend on, so that cells with the same curves share a compilation."""
@@ -140,9 +138,7 @@ def _curves(key: Array, scenario: Scenario, rows: int) -> Array:
     accepted = inspect.signature(design).parameters
     for name in options:
         if not any(p.kind is p.VAR_KEYWORD for p in accepted.values()):
-            _checks.one_of(
-                f"An option of the design {plugins.label(scenario.design)!r}", name, list(accepted)[3:]
-            )
+            _checks.one_of(f"An option of the design {plugins.label(scenario.design)!r}", name, list(accepted)[3:])
     return jnp.hstack(
         [design(part, rows, scenario.points, **options) for part in jax.random.split(key, scenario.n_curves)]
     )
@@ -166,7 +162,7 @@ def linear_coefficients(count: int) -> np.ndarray:
 
 
 def _respond(
-    key: Array, scenario: Scenario, population: Population, sample: Array, time: Any, series: bool
+    key: Array, scenario: Scenario, population: Population, sample: Any, time: Any, series: bool
 ) -> tuple[Array, Array, Truth]:
     noise_key, linear_key = jax.random.split(key)
     scores = sample @ population.indices.T
@@ -208,9 +204,7 @@ def population_of(scenario: Scenario) -> Population:
         population = population._replace(
             link_scale=1 / np.std(np.asarray(link_value(scenario, population, scores, time)))
         )
-    y, _, truth = jax.tree.map(
-        np.asarray, _respond(jax.random.key(1), scenario, population, sample, time, False)
-    )
+    y, _, truth = jax.tree.map(np.asarray, _respond(jax.random.key(1), scenario, population, sample, time, False))
     population = population._replace(
         mean=truth.mean.mean(),
         rate=scenario.rate,
@@ -235,9 +229,7 @@ def _draw_curves(keys: Array, scenario: Scenario, rows: int) -> Array:
 @compiled("scenario")
 def _draw_rest(keys: Array, samples: Array, population: Population, scenario: Scenario) -> Replicate:
     def one(key: Array, sample: Array) -> Replicate:
-        own_key, new_key, time_key, censoring_key, missing_key = jax.random.split(
-            jax.random.fold_in(key, 1), 5
-        )
+        own_key, new_key, time_key, censoring_key, missing_key = jax.random.split(jax.random.fold_in(key, 1), 5)
         own, new = sample[: scenario.n], sample[scenario.n :]
         lifetimes, linear, truth = _respond(own_key, scenario, population, own, curves.grid(scenario.n), True)
         new_time = jax.random.uniform(time_key, (len(new),))
@@ -249,9 +241,7 @@ def _draw_rest(keys: Array, samples: Array, population: Population, scenario: Sc
         # A normal threshold makes the missing share exact for normal scores.
         threshold = jax.scipy.special.ndtri(float(scenario.missing))
         observed = 0.5 * unit + 0.75**0.5 * jax.random.normal(missing_key, unit.shape) > threshold
-        central = (new_truth.scores[:, 0] >= population.central[0]) & (
-            new_truth.scores[:, 0] <= population.central[1]
-        )
+        central = (new_truth.scores[:, 0] >= population.central[0]) & (new_truth.scores[:, 0] <= population.central[1])
         return Replicate(
             own,
             y,

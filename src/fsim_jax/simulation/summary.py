@@ -76,10 +76,7 @@ def _settings(study: Study, results: list[Results]) -> pd.DataFrame:
     """A column for each stated setting. A cell that does not state it shows its default."""
     names = dict.fromkeys(name for cell in study.cells for name in cell.stated)
     return pd.DataFrame(
-        [
-            {name: part.cell.stated.get(name, getattr(part.cell.data, name, None)) for name in names}
-            for part in results
-        ],
+        [{name: part.cell.stated.get(name, getattr(part.cell.data, name, None)) for name in names} for part in results],
         index=range(len(results)),
     )
 
@@ -97,9 +94,7 @@ def _for_reading(table: pd.DataFrame, settings: pd.DataFrame) -> list[list[str]]
         )
 
     constant = [name for name in settings if settings[name].nunique(dropna=False) == 1]
-    names = [
-        name for name in table if name not in constant and not (name.endswith("_se") and name[:-3] in table)
-    ]
+    names = [name for name in table if name not in constant and not (name.endswith("_se") and name[:-3] in table)]
     rows = [
         [
             text(row[name], 3) + f" ({text(row[f'{name}_se'], 2)})"
@@ -114,9 +109,7 @@ def _for_reading(table: pd.DataFrame, settings: pd.DataFrame) -> list[list[str]]
 
 def _markdown(rows: list[list[str]]) -> str:
     lines = [
-        "| "
-        + " | ".join(re.sub(r"[\\|`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell) for cell in row)
-        + " |"
+        "| " + " | ".join(re.sub(r"[\\|`*<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell) for cell in row) + " |"
         for row in rows
     ]
     return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]]) + "\n"
@@ -144,19 +137,13 @@ def _latex(rows: list[list[str]]) -> str:
 
 
 def write(study: Study, results: list[Results], out: Path) -> pd.DataFrame:
-    baselines = {
-        part.cell.identity: part for part in results if part.variant == study.settings.get("baseline")
-    }
+    baselines = {part.cell.identity: part for part in results if part.variant == study.settings.get("baseline")}
     settings = _settings(study, results)
     measures = pd.DataFrame([_row(study, part, baselines.get(part.cell.identity)) for part in results])
-    table = pd.concat(
-        [settings, measures[sorted(measures, key=lambda name: name.startswith("published_"))]], axis=1
-    )
+    table = pd.concat([settings, measures[sorted(measures, key=lambda name: name.startswith("published_"))]], axis=1)
     every = pd.concat(
         [
-            pd.DataFrame(
-                {**settings.iloc[i].to_dict(), "variant": part.variant, **part.table.to_dict("series")}
-            )
+            pd.DataFrame({**settings.iloc[i].to_dict(), "variant": part.variant, **part.table.to_dict("series")})
             for i, part in enumerate(results)
         ]
     )

@@ -98,11 +98,7 @@ def _read_text(path: Path, decimal: str | None, encoding: str, is_text: Any) -> 
 def _read_sheet(path: Path, sheet: str | None, decimal: str | None) -> Cells:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         if sheet is None and len(book.sheet_names) > 1:
-            used = [
-                name
-                for name in book.sheet_names
-                if not book.parse(name, header=None, nrows=_HEAD_LINES).empty
-            ]
+            used = [name for name in book.sheet_names if not book.parse(name, header=None, nrows=_HEAD_LINES).empty]
             if len(used) > 1:
                 raise ValueError(f"The workbook has the sheets {used}. Name one with --sheet.")
             sheet = next(iter(used), None)
@@ -130,9 +126,7 @@ def _read_arrays(path: Path) -> pd.DataFrame:
         elif values.ndim == 2 and values.shape[1] > 1:
             on_grid = grid is not None and len(grid) == values.shape[1]
             parts.append(
-                pd.DataFrame(
-                    values, columns=grid if on_grid else [f"{name}{i + 1}" for i in range(values.shape[1])]
-                )
+                pd.DataFrame(values, columns=grid if on_grid else [f"{name}{i + 1}" for i in range(values.shape[1])])
             )
         else:
             parts.append(pd.DataFrame({name: values.ravel()}))

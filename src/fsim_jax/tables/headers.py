@@ -56,9 +56,7 @@ def find(header: list[str], name: str) -> int:
 
 def span(header: list[str], text: str) -> list[int]:
     """The columns FIRST:LAST. Headers may hold colons themselves, so each one is tried as the divide."""
-    problem = ValueError(
-        f"A curve is given as FIRST:LAST, the headers of its first and last column; found {text!r}."
-    )
+    problem = ValueError(f"A curve is given as FIRST:LAST, the headers of its first and last column; found {text!r}.")
     for colon in re.finditer(":", text):
         try:
             ends = sorted(find(header, name) for name in (text[: colon.start()], text[colon.end() :]))
@@ -83,9 +81,7 @@ def curve_columns(header: list[str], taken: set[int]) -> list[int]:
         if number not in taken and (parts := split(label)):
             families[parts[0]].append(number)
     numeric = families.pop(("", ""), [])
-    large = [
-        columns for columns in families.values() if len(columns) >= max(_FEWEST_IN_FAMILY, len(numeric) // 4)
-    ]
+    large = [columns for columns in families.values() if len(columns) >= max(_FEWEST_IN_FAMILY, len(numeric) // 4)]
     large += [numeric] * (len(numeric) > 1)
     if len(large) > 1:
         options = " or ".join(f"--curve {header[columns[0]]}:{header[columns[-1]]}" for columns in large)
@@ -101,9 +97,7 @@ def positions(labels: list[str]) -> np.ndarray | None:
     if not all(parts) or len({part[0] for part in parts if part}) > 1:
         odd = [label for label, part in zip(labels, parts, strict=True) if not part]
         if odd and sum(part is not None and part[0] == ("", "") for part in parts) > 1:
-            raise ValueError(
-                f"The column {odd[0]!r} stands among the curve's columns, but is not a grid position."
-            )
+            raise ValueError(f"The column {odd[0]!r} stands among the curve's columns, but is not a grid position.")
         return None
     grid = np.array([part[1] for part in parts if part])
     distinct, counts = np.unique(grid, return_counts=True)

@@ -20,9 +20,7 @@ _TRUTH = {"true": 1.0, "t": 1.0, "yes": 1.0, "false": 0.0, "f": 0.0, "no": 0.0}
 class Table:
     """What `read_table` returns. Names match whatever their letter case and spaces, and rows count as in the file."""
 
-    def __init__(
-        self, cells: Cells, day_first: bool | None = None, long: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, cells: Cells, day_first: bool | None = None, long: Sequence[str] | None = None) -> None:
         self.header, self._decimal, self._day_first = (
             [label.strip() for label in cells.header],
             cells.decimal,
@@ -41,9 +39,7 @@ class Table:
                 and column == len(self.header) - 1
                 and rows[column].count()
             ):
-                raise ValueError(
-                    f"Row {rows[column].first_valid_index()} has more cells than the header has names."
-                )
+                raise ValueError(f"Row {rows[column].first_valid_index()} has more cells than the header has names.")
         names = {headers.plain(label) for label in self.header}
         self.long = tuple(long) if long else _LONG_NAMES if names.issuperset(_LONG_NAMES) else None
         self._ids = None
@@ -80,13 +76,9 @@ class Table:
         typed = values.map(lambda cell: isinstance(cell, int | float))
         text = values.astype("string").str.strip().str.replace("−", "-")
         group = "[,'’\\s\u00a0\u202f]" if self._decimal == "." else "[.'’\\s\u00a0\u202f]"
-        grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{self._decimal}]\d*)?").fillna(
-            False
-        )
+        grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{self._decimal}]\d*)?").fillna(False)
         text = text.mask(grouped, text.str.replace(group, "", regex=True)).str.replace(self._decimal, ".")
-        return pd.to_numeric(text.astype(object).mask(typed.astype(bool), values), errors="coerce").astype(
-            float
-        )
+        return pd.to_numeric(text.astype(object).mask(typed.astype(bool), values), errors="coerce").astype(float)
 
     def _is_empty(self, column: int) -> pd.Series:
         values = self._rows[column]
@@ -115,9 +107,7 @@ class Table:
         )
         return groups.first().set_axis(self._ids.drop_duplicates().index)
 
-    def _complete(
-        self, values: pd.Series, column: int, allow_empty: bool = False, remedy: str = ""
-    ) -> np.ndarray:
+    def _complete(self, values: pd.Series, column: int, allow_empty: bool = False, remedy: str = "") -> np.ndarray:
         values = self._per_curve(values, column)
         if not allow_empty:
             self._refuse(values.isna(), column, "is empty", remedy)
@@ -132,20 +122,14 @@ class Table:
     def text(self, name: str, allow_empty: bool = False) -> np.ndarray:
         column = headers.find(self.header, name)
         text = self._rows[column].map(
-            lambda cell: (
-                str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
-            )
+            lambda cell: str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
         )
         return self._complete(text.astype(object).mask(self._rows[column].isna()), column, allow_empty)
 
     def covariate(self, name: str) -> np.ndarray:
         """Numbers where most cells are numbers, so that one typing error is reported and does not make categories."""
         column = headers.find(self.header, name)
-        return (
-            self.numbers(name)
-            if 2 * self._parsed(column).count() > self._rows[column].count()
-            else self.text(name)
-        )
+        return self.numbers(name) if 2 * self._parsed(column).count() > self._rows[column].count() else self.text(name)
 
     def events(self, name: str, allow_empty: bool = False) -> np.ndarray:
         column = headers.find(self.header, name)
@@ -162,9 +146,7 @@ class Table:
     def times(self, name: str) -> np.ndarray:
         """Numbers or dates. "YEAR,MONTH" or "YEAR,MONTH,DAY" builds the dates from those columns."""
         if "," in name and name not in self.header:
-            parts = dict(
-                zip(("year", "month", "day", "hour"), map(self.numbers, name.split(",")), strict=False)
-            )
+            parts = dict(zip(("year", "month", "day", "hour"), map(self.numbers, name.split(",")), strict=False))
             return pd.to_datetime(pd.DataFrame({"day": 1, **parts})).to_numpy()
         column = headers.find(self.header, name)
         values, numbers = self._rows[column].mask(self._is_empty(column)), self._parsed(column)
@@ -199,9 +181,7 @@ class Table:
 
     def curve_columns(self, span: str | None = None, exclude: Sequence[str] = ()) -> list[int]:
         taken = {headers.find(self.header, name) for name in exclude}
-        columns = (
-            headers.curve_columns(self.header, taken) if span is None else headers.span(self.header, span)
-        )
+        columns = headers.curve_columns(self.header, taken) if span is None else headers.span(self.header, span)
         if not columns:
             raise ValueError(
                 "No headers read as grid positions, so there is no curve. Name its columns with --curve FIRST:LAST, "
@@ -285,7 +265,5 @@ def read_table(
     with warnings.catch_warnings():
         # A column of mixed types is examined when it is used, and then the message names the cell.
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        cells = formats.read_cells(
-            Path(path), sheet, decimal, encoding, lambda label: headers.plain(label) in kept
-        )
+        cells = formats.read_cells(Path(path), sheet, decimal, encoding, lambda label: headers.plain(label) in kept)
     return Table(cells, day_first, long)

@@ -1,0 +1,125 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fsim_jax as fj
+from fsim_jax.cli import run
+from tests import samples
+
+DATA = samples.draw(0, 250)
+TABLE = samples.frame(DATA.X, name=[f"=cmd{i}" for i in range(250)], y=DATA.y, age=np.arange(250.0))
+
+
+@pytest.fixture
+def fsim(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("data.csv", index=False)
+
+    def call(*arguments, status=0):
+        assert run([part for argument in arguments for part in argument.split()]) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return call
+
+
+def printed(result):
+    return pd.read_csv(io.StringIO(result.out))
+
+
+def test_help_imports_no_jax():
+    code = "import sys; from fsim_jax.cli import run; run(['--help']); sys.exit('jax' in sys.modules)"
+    assert "predict" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+
+
+def test_fit_and_predict_equal_the_library(fsim):
+    summary = fsim("fit data.csv --response Y --out m.npz").out
+    assert "20 columns, 850.0 to 1040.0" in summary
+    assert "name, age" in summary
+    TABLE.iloc[:, ::-1].rename(columns=lambda c: f"X{c}" if isinstance(c, float) else c).to_csv(
+        "new.csv", sep=";", decimal=","
+    )
+    result = printed(fsim("predict m.npz new.csv --level 0.9 --id name --quantiles 0.5"))
+    model = fj.SingleIndexRegressor().fit(DATA.X, DATA.y)
+    assert result.columns.tolist() == ["name", "prediction", "lower", "upper", "q0.5"]
+    assert result["name"][0] == "'=cmd0"
+    assert_allclose(result.iloc[:, 1:4], np.c_[model.predict(DATA.X), model.predict_interval(DATA.X, 0.9)], atol=1e-6)
+    fj.save(model, "from_python.npz")
+    assert_allclose(
+        [row["prediction"] for row in json.loads(fsim("predict from_python.npz data.csv --json").out)],
+        model.predict(DATA.X),
+    )
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
+    time, event = samples.censored(DATA.y)
+    samples.frame(DATA.X, **{"<b>$\\x$": time, "dead": event}).to_csv("odd.csv", index=False)
+    facts = json.loads(fsim("fit odd.csv --response <b>$\\x$ --event dead --report r.html --cv 5 --json").out)
+    errors, page = facts["cross_validation"], (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert 0.03 < errors["model"] < errors["linear"] < errors["constant"]
+    assert facts["censored_share"] == pytest.approx(1 - event.mean())
+    assert page.count("src=") == page.count('src="data:image/png') == 6
+    assert "<b>" not in page
+    assert "&lt;b&gt;$\\x$" in page
+
+
+def test_missing_responses_are_left_out_only_on_request(fsim):
+    TABLE.assign(y=TABLE["y"].mask(TABLE.index.isin([3, 8]))).to_csv("gaps.csv", index=False)
+    assert "Row 5, column 'y' is empty (2 such rows)" in fsim("fit gaps.csv --response y", status=1).err
+    assert "2 rows with no response" in fsim("fit gaps.csv --response y --missing drop").out
+    assert "2 responses imputed" in fsim("fit gaps.csv --response y --missing impute").out
+
+
+def test_a_model_repeats_how_its_file_was_read(fsim):
+    TABLE.melt(["name", "y", "age"], var_name="nm").to_csv("long.csv", index=False)
+    fsim("fit long.csv --response y --long name,nm,value --derivative 1 --out long.npz")
+    fsim("fit data.csv --response y --derivative 1 --out wide.npz")
+    results = [
+        printed(fsim(f"predict {model}.npz {data}.csv"))["prediction"]
+        for model, data in (("wide", "data"), ("long", "long"), ("long", "data"))
+    ]
+    assert_allclose(results[1:], [results[0]] * 2, atol=1e-9)
+    fsim("fit data.csv --response y --curve 850:940 --curve 950:1040 --out two.npz")
+    assert np.corrcoef(printed(fsim("predict two.npz data.csv"))["prediction"], DATA.mean)[0, 1] > 0.98
+
+
+def test_a_dated_series_is_cut_fitted_and_forecast(fsim, tmp_path):
+    hours = pd.date_range("2020-01-01", periods=501 * 24, freq="h")
+    values = samples.autoregressive(np.random.default_rng(0), len(hours), 0.99)
+    pd.DataFrame({"when": hours, "price": values}).to_csv("series.csv", index=False)
+    (tmp_path / "days.csv").write_text(fsim("cut series.csv --period day --points 20").out)
+    assert "Drift" in fsim("fit days.csv --response next --time time --out m.npz").out
+    forecasts = printed(fsim("predict m.npz days.csv"))["prediction"]
+    assert np.corrcoef(forecasts, values.reshape(-1, 24).mean(axis=1)[1:])[0, 1] > 0.8
+
+
+def test_the_demo_writes_a_report_and_overwrites_nothing(fsim, tmp_path):
+    (tmp_path / "fsim-demo.html").write_text("mine")
+    assert json.loads(fsim("demo --json").out)["test_mse"] < 2.6
+    assert (tmp_path / "fsim-demo.html").read_text() == "mine"
+    assert "earns its keep" in (tmp_path / "fsim-demo-2.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("command", "message", "status"),
+    [
+        ("fit absent.csv --response y", "absent.csv: No such file", 1),
+        ("fit data.csv --response agee", "Did you mean 'age'", 1),
+        ("fit data.csv --response y --event age", "not an event code", 1),
+        ("fit data.csv --response y --out data.csv", "different files", 1),
+        ("fit data.csv --response y --out no/m.npz", "does not exist", 1),
+        ("fit data.csv --response y --index grid --n-basis 30", "candidates", 1),
+        ("fit data.csv --response 850 --curve 850:900", "cannot be part of the curve", 1),
+        ("fit data.csv", "--response", 2),
+        ("predict data.csv data.csv", "not an fsim_jax model", 1),
+    ],
+)
+def test_expected_errors_are_one_line(fsim, command, message, status):
+    result = fsim(command, status=status)
+    assert (result.out, result.err.count("\n")) == ("", 1)
+    assert message in result.err

@@ -1,0 +1,45 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "agg")
+# Nearly all of the suite's time is compilation, which workers and subprocesses share through this folder.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="fsim-jax-tests-"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1")
+
+
+def pytest_unconfigure(config):
+    import shutil
+
+    cache = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
+    if cache.name.startswith("fsim-jax-tests-") and not hasattr(config, "workerinput"):
+        shutil.rmtree(cache, ignore_errors=True)
+
+
+@pytest.fixture
+def x64():
+    """Float64 as the estimators use it, with silent rank promotion forbidden."""
+    import jax
+
+    from fsim_jax.estimators import device
+
+    with device.computing(), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for each program that JAX lowers."""
+    import jax
+
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,223 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fsim_jax as fj
+from fsim_jax.estimators import device
+from fsim_jax.simulation import chunks, config
+from tests.reference import naive
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+PLUGINS = """
+import time
+import jax
+
+def waves(key, n, points, size=1.0):
+    return size * jax.random.normal(key, (n, points))
+
+def cubed(z):
+    return z**3
+
+def average(replicate, key):
+    return {"statistic": (replicate.lifetimes - replicate.truth.mean).mean() * len(replicate.y) ** 0.5}
+
+def slow(replicate, key):
+    time.sleep(0.1)
+    return average(replicate, key)
+
+slow.on_host = True
+"""
+STUDY = """
+seed = 3
+replications = 24
+[data]
+design = "own.py:waves"
+link = "own.py:cubed"
+n = 20
+points = 5
+rate = [0.5, 2]
+[variants."=a_b&c"]
+estimator = "own.py:{}"
+"""
+
+
+@pytest.fixture
+def study(tmp_path):
+    (tmp_path / "own.py").write_text(PLUGINS)
+    for name in ("average", "slow"):
+        (tmp_path / f"{name}.toml").write_text(STUDY.format(name))
+    return tmp_path
+
+
+def summary_in(folder):
+    return pd.read_csv(folder / "summary.csv")
+
+
+def plain_run(study):
+    fj.run_study(study / "average.toml", study / "plain")
+    return summary_in(study / "plain")
+
+
+def command(study, name, out):
+    return [sys.executable, "-m", "fsim_jax", "study", study / f"{name}.toml", "--out", study / out, "--chunk", "6"]
+
+
+def wait_for_a_chunk(folder):
+    deadline = time.monotonic() + 120
+    while not list(folder.glob("chunks/*.json")):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_outputs_agree_and_keep_names_as_text(study):
+    summary = plain_run(study)
+    rows = pd.read_csv(study / "plain" / "replications.csv").groupby("rate")["statistic"]
+    assert_allclose(summary[["bias", "bias_se", "variance"]], np.c_[rows.mean(), rows.sem(), rows.var(ddof=0)])
+    assert summary["variant"][0] == "'=a_b&c"
+    assert r"=a\_b\&c" in (study / "plain" / "summary.tex").read_text()
+    assert "jax" in json.loads((study / "plain" / "study.json").read_text())["versions"]
+    assert (study / "plain" / "figure1.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_cell_does_not_depend_on_the_chunk_size_or_on_other_cells(study):
+    (study / "one.toml").write_text(STUDY.format("average").replace("[0.5, 2]", "2.0"))
+    assert fj.run_study(study / "one.toml", study / "one", chunk=5)["bias"][0] == pytest.approx(
+        plain_run(study)["bias"][1]
+    )
+
+
+def test_a_killed_run_resumes_to_the_same_result(study):
+    with subprocess.Popen(command(study, "slow", "killed")) as process:
+        wait_for_a_chunk(study / "killed")
+        process.kill()
+    assert not (study / "killed" / "summary.csv").exists()
+    kept = {path: path.stat().st_mtime_ns for path in (study / "killed").glob("chunks/*.json")}
+    fj.run_study(study / "slow.toml", study / "killed", chunk=5)
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in kept.items())
+    pd.testing.assert_frame_equal(summary_in(study / "killed"), plain_run(study))
+
+
+def test_four_devices_give_the_same_result(study):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    subprocess.run(command(study, "average", "four"), env=environment, check=True, capture_output=True)
+    assert len(json.loads((study / "four" / "study.json").read_text())["devices"]) == 4
+    pd.testing.assert_frame_equal(summary_in(study / "four"), plain_run(study))
+    code = (
+        "import numpy as np, fsim_jax as fj; r = np.random.default_rng(0); c, f = r.normal(size=(2, 20001, 3)); f = f[:60];"
+        "assert np.allclose(fj.grid_search(c, f, f[:, 0], [0.5]).cv, fj.loo_cv(c @ f.T, f[:, 0], [0.5]), rtol=1e-9)"
+    )
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_result(study):
+    distributed = pytest.importorskip("distributed")
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **settings) as cluster:
+        victim = next(iter(cluster.workers.values())).pid
+        killer = threading.Thread(target=lambda: (wait_for_a_chunk(study / "dask"), os.kill(victim, signal.SIGKILL)))
+        killer.start()
+        fj.run_study(study / "slow.toml", study / "dask", scheduler=cluster.scheduler_address, chunk=6)
+        assert victim not in [worker.pid for worker in cluster.workers.values()]
+        killer.join()
+    pd.testing.assert_frame_equal(summary_in(study / "dask"), plain_run(study))
+
+
+@pytest.mark.parametrize(("name", "old", "new"), [("average.toml", "seed = 3", "seed = 4"), ("own.py", "z**3", "z**2")])
+def test_a_changed_study_leaves_old_results_alone(study, name, old, new):
+    before = plain_run(study)
+    (study / name).write_text((study / name).read_text().replace(old, new))
+    with pytest.raises(ValueError, match="different config"):
+        plain_run(study)
+    pd.testing.assert_frame_equal(summary_in(study / "plain"), before)
+
+
+def test_failures_are_counted_and_explained(tmp_path):
+    def fragile(replicate, key):
+        if replicate.y[0] > 1.5:
+            raise ValueError("too large")
+        return {"first": replicate.y[0] if replicate.y[0] > 0 else np.nan}
+
+    fragile.on_host = True
+    with pytest.warns(RuntimeWarning, match="replications failed"):
+        summary = fj.run_study(
+            {"replications": 30, "data": {"n": 10}, "variants": {"own": {"estimator": fragile}}}, tmp_path
+        )
+    failures = pd.read_csv(tmp_path / "replications.csv")["failure"]
+    assert set(failures.dropna()) == {"too large", "first is not finite"}
+    assert (summary["replications"][0], summary["failed"][0]) == (30, failures.count())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"replicatons": 5}, "Did you mean 'replications'"),
+        ({"data": {"desing": "far"}}, "Did you mean 'design'"),
+        ({"data": {"design": "fra"}}, "Did you mean 'far'"),
+        ({"data": {"design": "far", "options": {"ordr": 2}}}, "Did you mean 'order'"),
+        ({"data": {"design": "far", "options": {"order": [1, 2]}}}, "explosive"),
+        ({"variants": {"a": {"censorng": "ipcw"}}}, "Did you mean 'censoring'"),
+        ({"variants": {"a": {"estimator": "estimator", "kernal": "uniform"}}}, "Did you mean 'kernel'"),
+        ({"data": {"file": ""}}, "--data"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(tmp_path, settings, message):
+    with pytest.raises(ValueError, match=message):
+        fj.run_study(settings, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_printed_statistic_follows_the_paper():
+    cell = config.read({"data": {"n": 50, "rate": 0.5}, "variants": {"a": {"estimator": "printed_censored"}}}).cells[0]
+    data = device.call(lambda: chunks.draw(1, cell, range(3))[1])
+    expected = [
+        naive.printed_statistic(data.curves[i], data.y[i], data.event[i], data.truth.mean[i, 0]) for i in range(3)
+    ]
+    assert_allclose(chunks.run(chunks.Chunk(1, cell, cell.variants[0], (0, 1, 2), 3))["statistic"], expected, rtol=1e-7)
+
+
+def test_the_batched_default_is_the_estimators_fit(tmp_path):
+    data = {"n": 200, "points": 20, "link": "tanh", "standardise": True, "share": 0.3}
+    measure = ["error", "coverage", "observation"]
+    variants = {"batched": {"measure": measure}, "estimator": {"estimator": "estimator", "measure": measure}}
+    summary = fj.run_study({"replications": 3, "data": data, "variants": variants}, tmp_path)
+    assert_allclose(*summary[["error", "length", "observation_length"]].to_numpy(), rtol=1e-5)
+
+
+def test_the_locally_stationary_statistic_is_near_normal(tmp_path):
+    data = {"design": "time_varying_far", "n": 500, "index": "waves", "link": "sine_cosine"}
+    variant = {"estimator": "shared_bandwidth", "bandwidth": 0.4, "time_kernel": "epanechnikov", "kernel": "uniform"}
+    row = fj.run_study({"replications": 400, "data": data, "variants": {"a": variant}}, tmp_path).iloc[0]
+    assert abs(row["bias"]) < 0.15
+    assert 0.8 < row["variance"] < 1.25
+
+
+def test_a_real_series_is_split_without_leaks(tmp_path):
+    days = pd.bdate_range("1984-01-01", "2021-12-31")
+    pd.DataFrame({"DATE": days, "close": np.exp(np.linspace(0, 3, len(days)) ** 2)}).to_csv(
+        tmp_path / "s.csv", index=False
+    )
+    cells = config.read(CONFIGS / "nikkei.toml", data=tmp_path / "s.csv").cells
+    for cell in cells:
+        data = device.call(lambda cell=cell: chunks.draw(0, cell, range(4))[1])
+        assert not np.isin(data.new_y[0], data.lifetimes[0]).any()
+        assert (data.new_y[0].max() < data.lifetimes[0].min()) == (cell.stated["split"] == "forward")
+        assert (0 if data.event is None else 1 - data.event.mean()) == pytest.approx(
+            cell.stated["imposed_share"], abs=0.05
+        )
+
+
+@pytest.mark.parametrize(
+    "path", sorted(set(CONFIGS.glob("*.toml")) - {CONFIGS / "nikkei.toml"}), ids=lambda path: path.stem
+)
+def test_shipped_configs_are_valid_and_have_a_quick_mode(path):
+    assert config.read(path, quick=True).replications < config.read(path).replications
