@@ -1,18 +1,22 @@
 import os
+import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "agg")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Nearly all of the suite's time is compilation, which workers and subprocesses share through this folder.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="fsim-jax-tests-"))
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.5")
+if version("jaxlib").startswith("0.10."):
+    # The same programs compile four times faster so. Newer releases are tested as users run them.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0")
 
 
 def pytest_unconfigure(config):
-    import shutil
-
     cache = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
     if cache.name.startswith("fsim-jax-tests-") and not hasattr(config, "workerinput"):
         shutil.rmtree(cache, ignore_errors=True)

@@ -29,7 +29,7 @@ def test_a_missing_period_breaks_the_pairing_but_a_weekend_does_not():
     assert pd.DatetimeIndex(periods.time).month.tolist() == [2, 3, 6, 7, 8, 9, 10]
     assert periods.missing_values == 31
     hours = pd.date_range("2024-01-01", periods=24 * 21, freq="h")
-    assert len(cut_series(np.ones(360), hours[hours.weekday < 5], "day").y) == 14
+    assert len(cut_series(np.ones(360), hours[hours.day_of_week < 5], "day").y) == 14
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def nadaraya_watson(
     The result has the shape of `at`, after that of `bandwidth` if there are several. An empty window takes
     the response of the nearest row.
 
-    >>> nadaraya_watson([0.0, 1.0, 2.0], [0.0, 1.0, 4.0], [0.5, 9.0], 1.0).tolist()
+    >>> np.round(nadaraya_watson([0.0, 1.0, 2.0], [0.0, 1.0, 4.0], [0.5, 9.0], 1.0).tolist(), 9).tolist()
     [0.5, 4.0]
     """
     scores, response = _floats(z=z, y=y)
@@ -163,8 +163,8 @@ def loo_cv(
     `z` is (..., n) and `bandwidths` is (H,) or (..., H), giving (..., H). With `target`, the smoothed y is
     scored against it.
 
-    >>> loo_cv([0.0, 1.0, 2.0], [0.0, 3.0, 6.0], [1.5]).tolist()
-    [6.0]
+    >>> round(loo_cv([0.0, 1.0, 2.0], [0.0, 3.0, 6.0], [1.5]).item(), 9)
+    6.0
     """
     scores, response = _floats(z=z, y=y)
     share, widths = _weights(weights, response, scores), _bandwidths("bandwidths", bandwidths, response)

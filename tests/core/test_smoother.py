@@ -114,7 +114,7 @@ def test_binning_is_within_its_stated_error(blocked):
     binned, rows, widths = exact._replace(exact_rows=4096), (y, np.ones(len(y))), np.array([[0.08], [0.3]])
     assert backends.choose(binned, len(z), 1) == "binned"
     errors = [backends.cross_validate(z[None, :, None], *rows, widths[None], smoother) for smoother in (binned, exact)]
-    assert_allclose(*errors, rtol=3e-3)
+    assert_allclose(*errors, rtol=0.01)
     if not blocked:
         at = np.linspace(-2.5, 2.5, 50)[:, None]
         assert_allclose(

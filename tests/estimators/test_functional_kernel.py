@@ -30,8 +30,8 @@ def test_the_derivative_metric_ignores_a_baseline():
 
 def test_censored_fits_and_their_intervals():
     time, event = samples.censored(Y)
-    model = FunctionalKernelRegressor(metric="pca").fit(X, time, event=event)
-    ignoring = FunctionalKernelRegressor(metric="pca").fit(X, time)
+    model = FunctionalKernelRegressor().fit(X, time, event=event)
+    ignoring = FunctionalKernelRegressor().fit(X, time)
     assert abs(model.predict(X).mean() - Y.mean()) < 0.5 * abs(ignoring.predict(X).mean() - Y.mean())
     for method in ("default", "bootstrap"):
         assert samples.covered(model.predict_interval(NEW.X, method=method), NEW.mean).mean() > 0.7

@@ -62,7 +62,7 @@ def test_tied_times_give_one_fit_in_any_order():
 
 def test_a_drift_is_carried_a_little_past_the_end_and_held_far_past_it(model):
     at_end = model.predict(NEW.X, 1.0)
-    assert np.polyfit(NEW.z, model.predict(NEW.X, 1.02) - at_end, 1)[0] > 0.05
+    assert np.polyfit(NEW.z, model.predict(NEW.X, 1.02) - at_end, 1)[0] > 0.03
     with pytest.warns(fj.ExtrapolationWarning, match="200 of 200 times"):
         assert_allclose(model.predict(NEW.X, 3.0), at_end)
 

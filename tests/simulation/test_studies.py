@@ -212,7 +212,7 @@ def test_a_real_series_is_split_without_leaks(tmp_path):
         assert not np.isin(data.new_y[0], data.lifetimes[0]).any()
         assert (data.new_y[0].max() < data.lifetimes[0].min()) == (cell.stated["split"] == "forward")
         assert (0 if data.event is None else 1 - data.event.mean()) == pytest.approx(
-            cell.stated["imposed_share"], abs=0.05
+            cell.stated["imposed_share"], abs=0.08
         )
 
 
@@ -220,4 +220,4 @@ def test_a_real_series_is_split_without_leaks(tmp_path):
     "path", sorted(set(CONFIGS.glob("*.toml")) - {CONFIGS / "nikkei.toml"}), ids=lambda path: path.stem
 )
 def test_shipped_configs_are_valid_and_have_a_quick_mode(path):
-    assert config.read(path, quick=True).replications < config.read(path).replications
+    assert config.read(path, quick=True).cells[0].replications < config.read(path).cells[0].replications

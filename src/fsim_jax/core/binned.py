@@ -40,7 +40,8 @@ class Operator(NamedTuple):
 def _radius_holding(nodes: Array, mass: Array, amount: Array | float) -> Array:
     """The distance from each node within which `amount` of the mass lies."""
     upto = jnp.cumsum(mass)
-    reached = upto[None] - (upto - mass)[:, None] >= jnp.minimum(amount, upto[-1] / 2)
+    # Just short of the amount, so that rounding never decides whether whole rows reach it.
+    reached = upto[None] - (upto - mass)[:, None] >= 0.9973 * jnp.minimum(amount, upto[-1] / 2)
     # Where the shortest run that starts at each node and holds enough ends.
     ends = jnp.where(reached, nodes[None], jnp.inf).min(axis=1)
     return jnp.maximum(nodes[:, None] - nodes[None], ends[None] - nodes[:, None]).min(axis=1)

@@ -225,19 +225,13 @@ def overshoot(link: Link, points: Points, shape: Shape) -> Float[Array, "n D"]:
     for d, axis in enumerate(link.mesh):
         low, high = axis.nodes[0], axis.nodes[-1]
         excess = points[:, d] - jnp.clip(points[:, d], low, high)
-        distance = jnp.minimum(jnp.abs(excess), (high - low) / 2)
         if d < shape.n_indices:
-            distance = jnp.minimum(distance, _REACH_IN_BANDWIDTHS * link.bandwidth[d])
+            limit = jnp.minimum((high - low) / 2, _REACH_IN_BANDWIDTHS * link.bandwidth[d])
         else:
-            distance = jnp.maximum(jnp.minimum(distance, 2 * time_reach(link) - distance), 0)
+            limit = jnp.clip(2 * TIME_REACH * (high - low) - jnp.abs(excess), 0, link.bandwidth[d])
+        distance = jnp.minimum(jnp.abs(excess), limit)
         columns.append(jnp.sign(excess) * distance)
     return jnp.stack(columns, axis=1)
-
-
-def time_reach(link: Link) -> Array:
-    """How far past the last time a drift is carried forward."""
-    nodes = link.mesh[-1].nodes
-    return jnp.minimum(link.bandwidth[-1], TIME_REACH * (nodes[-1] - nodes[0]))
 
 
 @compiled("shape")

@@ -71,4 +71,6 @@ def next_index(problem: Problem, found: Float[Array, "p k"], residuals: Rows) ->
     best = grid[moments.first_minimum(errors)]
     other = grid[moments.first_minimum(jnp.where(jnp.abs(grid @ best) < 0.8, errors, jnp.inf))]
     from_grid = jnp.stack([best, other]) @ directions[:, : grid.shape[1]].T
-    return jnp.concatenate([_moment_directions(scores, y, problem.weights, problem.time) @ directions.T, from_grid])
+    guesses = jnp.concatenate([_moment_directions(scores, y, problem.weights, problem.time) @ directions.T, from_grid])
+    # With no signal at all, a guess may point where the curves do not vary.
+    return jnp.where(jnp.any(guesses != 0, axis=1, keepdims=True), guesses, directions[None, :, 0])

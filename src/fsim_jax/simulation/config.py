@@ -54,6 +54,7 @@ class Cell(NamedTuple):
     stated: dict[str, Any]
     """The settings that the config states for it, as tables show them."""
     variants: tuple[Variant, ...]
+    replications: int
 
     @property
     def identity(self) -> str:
@@ -72,7 +73,6 @@ class Cell(NamedTuple):
 class Study(NamedTuple):
     settings: dict[str, Any]
     seed: int
-    replications: int
     cells: list[Cell]
     fingerprint: str
 
@@ -114,8 +114,9 @@ def _variant(name: str, table: Any, folder: Path) -> Variant:
 
 def _cells(table: Any, variants: dict[str, Variant], folder: Path, data: Any) -> list[Cell]:
     kind: Any = RealSeries if "file" in table else Scenario
-    _check_keys("[data]", table, [*kind._fields, "variants"])
+    _check_keys("[data]", table, [*kind._fields, "variants", "replications"])
     table = dict(table)
+    replications = _checks.whole_number("replications", table.pop("replications"), 2)
     for name in (chosen := table.pop("variants", list(variants))):
         _checks.one_of("A name in variants", name, variants)
     if kind is RealSeries:
@@ -133,21 +134,18 @@ def _cells(table: Any, variants: dict[str, Variant], folder: Path, data: Any) ->
             {"options": _frozen({name: stated[name] for name in options})} if options else {}
         )
         shown = {name: plugins.label(value) for name, value in stated.items() if name != "file"}
-        cells.append(Cell(kind(**settings), shown, tuple(variants[name] for name in chosen)))
+        cells.append(Cell(kind(**settings), shown, tuple(variants[name] for name in chosen), replications))
     return cells
 
 
 def _quickened(settings: dict[str, Any]) -> dict[str, Any]:
     """[quick] replaces the replications, and its [quick.data] replaces those keys in every data table."""
     quick = settings.get("quick", {})
-    tables = [{**table, **quick.get("data", {})} for table in settings["data"]]
-    return settings | {
-        "replications": quick.get("replications", min(settings["replications"], 10)),
-        "data": tables,
-    }
+    fewer = {"replications": quick.get("replications", 10)}
+    return settings | fewer | {"data": [{**table, **quick.get("data", {}), **fewer} for table in settings["data"]]}
 
 
-def _fingerprint(seed: int, replications: int, cells: list[Cell]) -> str:
+def _fingerprint(seed: int, cells: list[Cell]) -> str:
     """Of all that the results depend on. Titles, figures and published values are free to change."""
     parts = []
     for cell in cells:
@@ -166,8 +164,8 @@ def _fingerprint(seed: int, replications: int, cells: list[Cell]) -> str:
             )
             for v in cell.variants
         ]
-        parts.append((cell.identity, sources, variants))
-    return _digest([__version__, seed, replications, parts])
+        parts.append((cell.identity, cell.replications, sources, variants))
+    return _digest([__version__, seed, parts])
 
 
 def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False, data: Any = None) -> Study:
@@ -190,9 +188,7 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
         "data": tables if isinstance(tables, list) else [tables],
     }
     settings = _quickened(settings) if quick else settings
-    seed, replications = (
-        _checks.whole_number(name, settings[name], least) for name, least in (("seed", 0), ("replications", 2))
-    )
+    seed = _checks.whole_number("seed", settings["seed"], 0)
     variants = {
         name: _variant(name, table, folder) for name, table in (settings.get("variants") or {"default": {}}).items()
     }
@@ -200,14 +196,15 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
         _checks.one_of("baseline", settings["baseline"], variants)
 
     merged: dict[str, Cell] = {}
-    for cell in (cell for table in settings["data"] for cell in _cells(table, variants, folder, data)):
+    tables = [{"replications": settings["replications"], **table} for table in settings["data"]]
+    for cell in (cell for table in tables for cell in _cells(table, variants, folder, data)):
         earlier = merged.get(cell.identity, cell)
         merged[cell.identity] = earlier._replace(variants=tuple(dict.fromkeys(earlier.variants + cell.variants)))
     cells = list(merged.values())
-    if not 0 < len(cells) <= MOST_CELLS or len(cells) * replications > MOST_REPLICATIONS:
+    if not 0 < len(cells) <= MOST_CELLS or sum(cell.replications for cell in cells) > MOST_REPLICATIONS:
         raise ValueError(
             f"A study may have from 1 to {MOST_CELLS:,} cells, and {MOST_REPLICATIONS:,} replications in all. Split it."
         )
     for cell in cells:
         cell.data.check()
-    return Study(settings, seed, replications, cells, _fingerprint(seed, replications, cells))
+    return Study(settings, seed, cells, _fingerprint(seed, cells))

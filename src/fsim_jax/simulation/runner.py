@@ -73,19 +73,19 @@ def _stored(out: Path, cell: Cell, variant: Variant) -> pd.DataFrame:
     return table.drop_duplicates("replication").sort_values("replication", ignore_index=True)
 
 
-def _chunk_size(study: Study, cell: Cell, memory: float | None) -> int:
+def _chunk_size(cell: Cell, memory: float | None) -> int:
     budget = 1e6 * memory if memory else _CPU_BUDGET_BYTES if on_cpu() else 4 * workspace_bytes()
     most = max(1, int(budget // chunks.bytes_per_replication(cell)))
     most = min(most, _LARGEST_CPU_CHUNK) if on_cpu() else most * jax.local_device_count()
-    return -(-study.replications // -(-study.replications // most))
+    return -(-cell.replications // -(-cell.replications // most))
 
 
 def _remaining(study: Study, out: Path, chunk: int | None, memory: float | None) -> list[Chunk]:
     work = []
     for cell in study.cells:
-        size = min(chunk or _chunk_size(study, cell, memory), study.replications)
+        size = min(chunk or _chunk_size(cell, memory), cell.replications)
         for variant in cell.variants:
-            todo = sorted(set(range(study.replications)).difference(_stored(out, cell, variant)["replication"]))
+            todo = sorted(set(range(cell.replications)).difference(_stored(out, cell, variant)["replication"]))
             work += [
                 Chunk(study.seed, cell, variant, tuple(todo[i : i + size]), size) for i in range(0, len(todo), size)
             ]

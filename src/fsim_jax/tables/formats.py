@@ -70,7 +70,7 @@ def _read_text(path: Path, decimal: str | None, encoding: str, is_text: Any) -> 
     sniffer.preferred = list(_SEPARATORS)
     try:
         separator = sniffer.sniff(
-            re.sub(r'"[^"\n]*"', "x", "\n".join(sample[-max(2, min(10, len(sample) // 2)) :])), _SEPARATORS
+            re.sub(r'"[^"\n]*"', "x", "\n".join(sample[-max(1, min(10, len(sample) // 2)) :])), _SEPARATORS
         ).delimiter
     except csv.Error:
         raise ValueError(
@@ -98,11 +98,13 @@ def _read_text(path: Path, decimal: str | None, encoding: str, is_text: Any) -> 
 def _read_sheet(path: Path, sheet: str | None, decimal: str | None) -> Cells:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         if sheet is None and len(book.sheet_names) > 1:
-            used = [name for name in book.sheet_names if not book.parse(name, header=None, nrows=_HEAD_LINES).empty]
+            used = [
+                name for name in book.sheet_names if not pd.read_excel(book, name, header=None, nrows=_HEAD_LINES).empty
+            ]
             if len(used) > 1:
                 raise ValueError(f"The workbook has the sheets {used}. Name one with --sheet.")
             sheet = next(iter(used), None)
-        rows = book.parse(sheet or 0, header=None, na_values=["."], dtype=object)
+        rows = pd.read_excel(book, sheet or 0, header=None, na_values=["."], dtype=object)
     head = rows.head(_HEAD_LINES).fillna("")
     top = _header_row(head.astype(str).to_numpy().tolist())
     typed = [[cell for cell in row if isinstance(cell, str)] for row in head.to_numpy()[top + 1 :]]

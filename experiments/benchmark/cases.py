@@ -1,0 +1,341 @@
+"""The benchmark's cases. Each runs in a process of its own, with its sizes rising."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import peers
+from measuring import BANDWIDTHS, NEIGHBOURS, covariates, curves, error, measure, report, scores
+
+import fsim_jax as fj
+from fsim_jax.core.starts import sign_patterns
+
+ROOT = Path(__file__).parents[2]
+US = "fsim_jax"
+CASES = {name: {} for name in ("search", "smoother", "fit", "process", "features", "gpu")}
+
+
+def case(section, name=None):
+    return lambda function: CASES[section].setdefault(name or function.__name__, function)
+
+
+def spectra(n):
+    """Second derivatives of Tecator on its usual split, or simulated curves."""
+    if n > 160:
+        return curves(n)
+    data = fj.datasets.load_tecator()
+    X = fj.CurveTransformer(data.grid, n_basis=23, derivative=2).fit_transform(data.X)
+    return X[:160], data.y[:160], X[160:], data.y[160:]
+
+
+def search(task):
+    for n in (160, 500, 1000):
+        X, y, new, mean = spectra(n)
+        rule = {"neighbors": NEIGHBOURS} if task == "neighbours" else {"bandwidths": BANDWIDTHS}
+        candidates = sign_patterns(7)[:972].astype(float)
+        features = X[:, 5::14] / X[:, 5::14].std()
+        candidates /= (features @ candidates.T).std(axis=0)[:, None]
+        measure(
+            US,
+            f"grid_search, {task}, n={n}",
+            lambda: fj.grid_search(candidates, features, y, **rule).cv,
+            (9720, "pair"),
+        )  # noqa: B023
+        model = fj.SingleIndexRegressor(index="grid", degree=0, neighbors=rule.get("neighbors"))
+        pairs = 1093 * (10 if task == "neighbours" else 12)
+        measure(US, f"whole fit, {task}, n={n}", partial(model.fit, X, y), (pairs, "pair"), error(new, mean))
+        peers.in_r(task, "fsemipar", f"whole fit, {task}, n={n}", "pair", X=X, y=y, new=new, mean=mean)
+
+
+CASES["search"] = {task: partial(search, task) for task in ("kernel", "neighbours")}
+
+
+def agrees(expected):
+    return lambda found: f"differs by {np.abs(np.asarray(found) / expected - 1).max():.1g}"
+
+
+@case("smoother")
+def exact_cv():
+    for n in (200, 3000, 100_000):
+        z, y = scores(n)
+        work, units = f"CV, n={n}", (10 * z.size, "row and bandwidth")
+        ours = np.asarray(measure(US, work, partial(fj.loo_cv, z, y, BANDWIDTHS), units))
+        peers.in_r("fk_sum", "FKSUM", work, units[1], X=z.T, y=y, bandwidths=BANDWIDTHS / 4)
+        try:
+            measure("numba loop", work, partial(peers.compiled_loop(), z, y, BANDWIDTHS), units, agrees(ours))
+        except ImportError:
+            report("numba loop", f"{work}: not installed", peak=False)
+
+
+@case("smoother")
+def keops():
+    z, y = scores(1000)
+    for who, function in ((US, fj.loo_cv), ("KeOps", peers.keops_cv)):
+        measure(who, "CV, n=1000", partial(function, z[:20], y, BANDWIDTHS), (200_000, "row and bandwidth"))
+
+
+@case("smoother")
+def statsmodels():
+    z, y = scores(1000)
+    ours = measure(US, "Gaussian CV, n=1000", partial(fj.loo_cv, z[0], y, BANDWIDTHS, "gaussian"))
+    measure(
+        "statsmodels",
+        "Gaussian CV, n=1000",
+        partial(peers.statsmodels_cv, z[0], y, BANDWIDTHS),
+        accuracy=agrees(np.asarray(ours)),
+    )
+
+
+@case("smoother")
+def scikit_fda():
+    X, y, new, mean = curves(1000)
+    model, work = fj.FunctionalKernelRegressor(kernel="gaussian", bandwidth=0.25), "L2 kernel regression, 1000 by 1000"
+    for who, call in (
+        (US, lambda: model.fit(X, y).predict(new)),
+        ("scikit-fda", partial(peers.scikit_fda_fit, X, y, new, 0.25)),
+    ):
+        measure(who, work, call, accuracy=lambda found: f"MSE {np.mean((found - mean) ** 2):.3g}")
+
+
+@case("smoother")
+def time_varying_cv():
+    z, y = scores(1000)
+    arguments = (np.arange(1, 1001) / 1000, 0.3 * z[0], y, np.linspace(0.0105, 0.99, 100))
+    ours = measure(US, "time-varying CV, T=1000, 100 bandwidths", partial(fj.time_varying_cv, *arguments))
+    measure("NumPy", "the same", partial(peers.numpy_time_varying_cv, *arguments), accuracy=agrees(np.asarray(ours)))
+
+
+@case("smoother")
+def printed_study():
+    from fsim_jax.estimators import device
+    from fsim_jax.simulation import chunks, config
+
+    sys.path.insert(0, str(ROOT))
+    from tests.reference.naive import printed_statistic
+
+    settings = {
+        "data": {"design": ["independent", "far", "farch", "fgarch"], "n": [50, 100, 350], "rate": 0.5, "queries": 1}
+    }
+    settings |= {"replications": 100, "variants": {"printed": {"estimator": "printed_censored"}}, "figures": []}
+    with tempfile.TemporaryDirectory() as folder:
+        measure(
+            US,
+            "printed Table 1, 12 cells",
+            lambda: fj.run_study(settings, tempfile.mkdtemp(dir=folder)),
+            (1200, "replication"),
+        )
+    drawn = [device.call(lambda cell=cell: chunks.draw(0, cell, range(2))[1]) for cell in config.read(settings).cells]
+
+    def loop():
+        return [printed_statistic(d.curves[i], d.y[i], d.event[i], d.truth.mean[i, 0]) for d in drawn for i in range(2)]
+
+    measure("NumPy", "the same, less the simulation", loop, (24, "replication"))
+
+
+@case("fit")
+def on_covariates():
+    for n, p in ((350, 6), (350, 13), (2000, 10), (10_000, 10), (100_000, 10), (1_000_000, 10)):
+        X, y, new, mean = covariates(n, p)
+        work = f"default fit, n={n}, p={p}"
+        measure(US, work, partial(fj.SingleIndexRegressor(basis="identity").fit, X, y), accuracy=error(new, mean))
+        for task in ("ppr", *["fk_ppr"] * (n <= 100_000), *["np"] * (n <= 350)):
+            peers.in_r(task, task, work, X=X, y=y, new=new, mean=mean)
+
+
+def on_curves(n):
+    X, y, new, mean = curves(n)
+    measure(
+        US,
+        f"default fit, {n} curves of 100 points",
+        partial(fj.SingleIndexRegressor().fit, X, y),
+        accuracy=error(new, mean),
+    )
+
+
+CASES["fit"] |= {f"curves_{n}": partial(on_curves, n) for n in (100_000, 1_000_000)}
+
+
+@case("process")
+def command_line():
+    table = Path(fj.datasets.__file__).with_name("tecator.csv")
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
+        commands = {
+            "import jax, optax, pandas, scikit-learn": ["-c", "import jax, optax, pandas, sklearn"],
+            "fsim --help": ["-m", "fsim_jax", "--help"],
+            "fsim fit": ["-m", "fsim_jax", "fit", table, "--response", "fat", "--out", f"{folder}/m.npz"],
+            "fsim predict": ["-m", "fsim_jax", "predict", f"{folder}/m.npz", table],
+            "fsim predict --level": ["-m", "fsim_jax", "predict", f"{folder}/m.npz", table, "--level", "0.95"],
+        }
+        for work, command in commands.items():
+            measure(
+                "process",
+                work,
+                partial(subprocess.run, [sys.executable, *command], env=environment, check=True, capture_output=True),
+                budget=8,
+            )
+
+
+def folds(count):
+    from sklearn.model_selection import cross_val_score
+
+    X, y, *_ = fj.datasets.load_tecator()
+    model = fj.SingleIndexRegressor()
+    measure(
+        US,
+        f"Tecator, {count} folds" if count else "Tecator, one fit",
+        partial(cross_val_score, model, X, y, cv=count) if count else partial(model.fit, X, y),
+    )
+
+
+CASES["process"] |= {f"folds_{count}": partial(folds, count) for count in (0, 10)}
+
+
+@case("process")
+def reading():
+    import pandas as pd
+
+    with tempfile.TemporaryDirectory() as folder:
+        for n in (1000, 10_000, 100_000):
+            X, y, *_ = curves(n)
+            path = Path(folder) / "table.csv"
+            np.savetxt(path, np.c_[y, X], "%.6g", ",", header="y," + ",".join(map(str, range(100))), comments="")
+            measure("pandas", f"read_csv, {n} rows", partial(pd.read_csv, path), budget=4)
+            measure(US, f"read_table, {n} rows", lambda path=path: fj.read_table(path).curves(), budget=4)
+
+
+def fitting(estimator="SingleIndexRegressor", change=None, points=100, **parameters):
+    def prepare(n):
+        X, y, *_ = curves(n, points)
+        arguments = {"X": X, "y": y} | (change(X, y, np.random.default_rng(0)) if change else {})
+        return partial(getattr(fj, estimator)(**parameters).fit, **arguments)
+
+    return prepare
+
+
+def censoring(X, y, rng):
+    limit = y.min() + rng.exponential(3, len(y))
+    return {"y": np.minimum(y, limit), "event": y <= limit}
+
+
+def after_fitting(method, **arguments):
+    """Inference is cached on the model, so each call fits anew."""
+
+    def prepare(n):
+        X, y, new, _ = curves(n)
+        return lambda: getattr(fj.SingleIndexRegressor().fit(X, y), method)(new, **arguments)
+
+    return prepare
+
+
+def predicting(rows):
+    return partial(fj.SingleIndexRegressor().fit(*curves(1000)[:2]).predict, curves(rows)[0])
+
+
+USUAL, SMALLER = (1000, 10_000, 100_000), (100, 1000, 10_000)
+FEATURES = {
+    "plain fit": (USUAL, fitting()),
+    "censored fit": (USUAL, fitting(change=censoring)),
+    "time-varying fit": (USUAL, fitting("TimeVaryingSingleIndexRegressor")),
+    "two indices": (USUAL, fitting(n_indices=2)),
+    "three indices": (USUAL, fitting(n_indices=3)),
+    "linear covariates": (
+        USUAL,
+        fitting(change=lambda X, y, rng: {"X": np.c_[rng.normal(size=(len(y), 3)), X]}, linear=[0, 1, 2]),
+    ),
+    "two curves": (USUAL, fitting(grid=[np.arange(50)] * 2)),
+    "missing responses": (
+        USUAL,
+        fitting(change=lambda X, y, rng: {"y": np.where(rng.random(len(y)) < 0.3, np.nan, y)}, missing="impute"),
+    ),
+    "fixed Gaussian bandwidth by CV": (USUAL, fitting(bandwidth="cv")),
+    "likelihood CV, 13 candidates": (SMALLER, fitting(index="grid", n_basis=3, criterion="likelihood")),
+    "curves of 10,000 points": (SMALLER, fitting(points=10_000)),
+    "fit and interval": (USUAL, after_fitting("predict_interval")),
+    "fit and quantiles": (USUAL, after_fitting("predict_quantiles")),
+    "fit and 200 bootstrap refits": (SMALLER, after_fitting("predict_interval", method="bootstrap")),
+    "predict": ((1, 1000, 1_000_000), predicting),
+}
+
+
+def feature(name):
+    sizes, prepare = FEATURES[name]
+    for n in sizes:
+        measure(US, f"{name}, n={n}", prepare(n), budget=1)
+
+
+CASES["features"] = {name: partial(feature, name) for name in FEATURES}
+
+
+def study_memory(replications):
+    settings = {
+        "replications": replications,
+        "data": {"n": 100, "rate": 0.5},
+        "variants": {"printed": {"estimator": "printed_censored"}},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        measure(
+            US,
+            f"study, {replications} replications",
+            lambda: fj.run_study(settings, tempfile.mkdtemp(dir=folder)),
+            budget=0,
+        )
+
+
+CASES["features"] |= {f"study_{count}": partial(study_memory, count) for count in (500, 5000)}
+
+
+@case("gpu")
+def large_search():
+    features, y, *_ = covariates(1000)
+    candidates = sign_patterns(10) / np.linalg.norm(sign_patterns(10), axis=1, keepdims=True)
+    widths = np.linspace(0.05, 1, 20)
+    with jax.default_device(jax.devices("cpu")[0]):
+        on_cpu = np.asarray(fj.loo_cv(candidates[:50] @ features.T, y, widths))
+    for dtype in (np.float64, np.float32):
+        call = partial(fj.grid_search, candidates, features.astype(dtype), y.astype(dtype), widths)
+        measure(
+            US,
+            f"29,524 candidates by 20 bandwidths, {dtype.__name__}",
+            lambda call=call: call().cv,
+            accuracy=lambda cv: agrees(on_cpu)(cv[:50]),
+        )
+    measure("KeOps", "the same", partial(peers.keops_cv, candidates @ features.T, y, widths))
+
+
+@case("gpu")
+def whole_printed_study():
+    import tomllib
+
+    settings = tomllib.loads((ROOT / "configs" / "censored_table1.toml").read_text()) | {
+        "replications": 100,
+        "figures": [],
+    }
+    del settings["variants"]["corrected"]
+    with tempfile.TemporaryDirectory() as folder:
+        measure(US, "printed Table 1, 3,600 searches", lambda: fj.run_study(settings, tempfile.mkdtemp(dir=folder)))
+
+
+CASES["gpu"]["million_curves"] = partial(on_curves, 1_000_000)
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if sys.argv[1] == "list":
+        kind = jax.devices()[0].device_kind
+        print(
+            json.dumps(
+                {"device": kind, "gpu": jax.default_backend() == "gpu", "cases": {k: list(v) for k, v in CASES.items()}}
+            )
+        )
+    else:
+        try:
+            CASES[sys.argv[1]][sys.argv[2]]()
+        except ImportError as missing:
+            report(missing.name or sys.argv[2], f"not installed ({missing})", peak=False)
