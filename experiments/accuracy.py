@@ -88,7 +88,8 @@ def index_off_the_grid():
                 np.mean((ours(index=i)(X[:1000], y, X[1000:]) - mean[1000:]) ** 2) for i in ("auto", "refine", "grid")
             ]
         print(
-            f"Index off the grid, {name} link: default {errors[0] / errors[2]:.2f}, refined {errors[1] / errors[2]:.2f} of the grid's error"
+            f"Index off the grid, {name} link: default {errors[0] / errors[2]:.2f}, refined "
+            f"{errors[1] / errors[2]:.2f} of the grid's error"
         )
 
 

@@ -27,7 +27,8 @@ def saved(tmp_path):
     names=st.lists(st.text("aé$<'\0 ", min_size=1), min_size=20, max_size=20, unique=True) | st.none(),
     model=st.sampled_from([
         fj.SingleIndexRegressor(),
-        fj.SingleIndexRegressor(samples.GRID.tolist(), preprocessor=fj.CurveTransformer(derivative=1), dtype=np.float64),
+        fj.SingleIndexRegressor(samples.GRID.tolist(), preprocessor=fj.CurveTransformer(derivative=1)),
+        fj.SingleIndexRegressor(dtype=np.float64),
         fj.FunctionalKernelRegressor(metric="pca"),
     ]),
 )  # fmt: skip

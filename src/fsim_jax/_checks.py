@@ -94,5 +94,6 @@ def same_length(expected: int, reference: str, **arrays: Any) -> None:
     for name, values in arrays.items():
         if values is not None and np.shape(values) != (expected,):
             raise ValueError(
-                f"{name} must have one value for each of the {expected} rows of {reference}; found shape {np.shape(values)}."
+                f"{name} must have one value for each of the {expected} rows of {reference}; found shape "
+                f"{np.shape(values)}."
             )

@@ -199,7 +199,8 @@ def _index_problem(
     (direction,) = _floats(**{name: coef})
     if matrix.ndim != 2 or direction.ndim != 1 + (name == "candidates") or direction.shape[-1] != matrix.shape[1]:
         raise ValueError(
-            f"features must be (rows, p) and {name} must end in an axis of length p; found {matrix.shape} and {direction.shape}."
+            f"features must be (rows, p) and {name} must end in an axis of length p; found {matrix.shape} and "
+            f"{direction.shape}."
         )
     return [_like(direction, response), matrix, response, _weights(weights, response, matrix.T, "features")]
 

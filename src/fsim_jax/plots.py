@@ -35,7 +35,10 @@ def _thinned(count: int, most: int) -> slice:
 
 
 def _positions(model: CurveRegressor) -> tuple[np.ndarray, list[np.ndarray], str]:
-    """Where each column is drawn, each curve's columns in order, and the axis label. Several curves stand side by side."""
+    """Where each column is drawn, each curve's columns in order, and the axis label.
+
+    Several curves stand side by side.
+    """
     grids = model._layout.model_grids
     starts = np.cumsum([0, *map(len, grids)])
     pieces = [start + np.argsort(grid) for start, grid in zip(starts, grids, strict=False)]

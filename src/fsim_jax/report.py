@@ -46,7 +46,8 @@ def _verdict(errors: Comparison) -> str:
     ratio = errors.model / max(errors.linear, 1e-300)
     if 0.9 < ratio < 1.1:
         return "The model and the linear baseline predict about equally well."
-    return f"The model's error is {ratio:.2g} times the linear baseline's, so {'it earns its keep' if ratio < 1 else 'the baseline predicts better'}."
+    verdict = "it earns its keep" if ratio < 1 else "the baseline predicts better"
+    return f"The model's error is {ratio:.2g} times the linear baseline's, so {verdict}."
 
 
 def page(

@@ -136,7 +136,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{path} is not an fsim_jax model, or is truncated or damaged.") from error
     if isinstance(version, int) and version > VERSION:
         raise ValueError(
-            f"{path} has the newer model format version {version}, and this release reads up to {VERSION}. Upgrade fsim_jax."
+            f"{path} has the newer model format version {version}, and this release reads up to {VERSION}. Upgrade "
+            "fsim_jax."
         )
     if not (isinstance(model, CurveRegressor) and model.__sklearn_is_fitted__()):
         raise ValueError(f"{path} is not an fsim_jax model.")

@@ -140,3 +140,16 @@ def test_named_columns_never_leak_into_the_curve(read):
     assert table.curves(exclude=["2020"]).columns.tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match="'age' stands among the curve's columns"):
         table.curves("1:age")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'y,998.5,"1,002.5","1,006"\n"1,200.5",1,2,3\n',
+        "y;998,5;1.002,5;1.006\n1.200,5;1,5;2;3\n",
+        "y;998,5;1 002,5;1 006\n1 200,5;1,5;2;3\n",
+    ],
+)
+def test_thousands_marks_in_cells_and_headers(read, text):
+    assert read(text).curves().columns.tolist() == [998.5, 1002.5, 1006]
+    assert read(text)["y"][0] == 1200.5

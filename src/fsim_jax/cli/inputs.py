@@ -64,7 +64,7 @@ def _describe_columns(
         columns = table.curve_columns(span, named)
         used.update(columns)
         notes.append(("Curve", f"{len(columns)} columns, {table.header[columns[0]]} to {table.header[columns[-1]]}"))
-    unused = [label for column, label in enumerate(table.header) if column not in used and label]
+    unused = [label or f"column {column + 1}" for column, label in enumerate(table.header) if column not in used]
     listed = ", ".join(unused[:8]) + (f" and {len(unused) - 8} more" if len(unused) > 8 else "")
     return notes + [("Not used", listed)] * bool(unused)
 
@@ -162,7 +162,8 @@ def for_predicting(options: Any, model: CurveRegressor, table: Table) -> tuple[p
     layout = model._layout
     if layout.named_columns and layout.labels is None:
         raise ValueError(
-            "This model was fitted to an array whose columns have no names, so a file cannot be matched to it. Fit it to a DataFrame."
+            "This model was fitted to an array whose columns have no names, so a file cannot be matched to it. Fit it "
+            "to a DataFrame."
         )
     if options.time and not hasattr(model, "time_column"):
         raise ValueError("--time has no use with a model that does not drift.")

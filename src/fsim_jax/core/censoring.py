@@ -16,6 +16,8 @@ from fsim_jax.core.ordering import sorting_order
 Events = Bool[Array, " n"]
 Method = Literal["doubly_robust", "ipcw", "synthetic"]
 
+# Left-out means are noisy themselves, so only part of their gap to Beran's is trusted.
+_GAP_SHARE = 0.6
 _BERAN_NODES = 25
 _BERAN_NEIGHBOURS = 16
 _LEAST_UNCENSORED = 0.05
@@ -121,11 +123,14 @@ def beran_weights(scores: Rows, weights: Rows, node: Array, bandwidth: Array) ->
 
 
 @compiled()
-def doubly_robust_response(line: Timeline, scores: Rows) -> Rows:
+def doubly_robust_response(line: Timeline, scores: Rows, means: Rows | None = None) -> Rows:
     """Y*, whose mean given the score is the lifetime's, and which is the lifetime where nothing is censored.
 
     A lifetime is its mean plus every revision of that mean as time passes. Y* adds the revisions that
     were seen, each over the chance of being uncensored then. Both come from Beran's estimator.
+
+    That estimator flattens a steep link. Given each row's own left-out mean in `means`, most of the gap is put
+    back through a term with mean zero, which removes much of the noise that the flattening would add.
     """
     scores = take_rows(scores, line.order)
     nodes, bandwidths = beran_nodes(scores, line.weights, _BERAN_NODES)
@@ -141,6 +146,9 @@ def doubly_robust_response(line: Timeline, scores: Rows) -> Rows:
         revisions = (jnp.append(expected[1:], 0) - expected) * inflation
         earlier = jnp.cumsum(jnp.append(expected[:1], revisions[:-1]))
         response = earlier + jnp.where(event, (time - expected) * inflation, 0)
+        if means is not None:
+            gap = take_rows(means, line.order) - centre - expected[0]
+            response += _GAP_SHARE * gap * (1 - jnp.where(line.event, inflation, 0))
         return total + jnp.maximum(1 - jnp.abs(place - node), 0) * response
 
     return line.to_rows(centre + lax.fori_loop(0, _BERAN_NODES, add_node, jnp.zeros_like(time)))

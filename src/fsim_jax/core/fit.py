@@ -199,7 +199,9 @@ def fit(
 
         def alternate(turn: Array, state: tuple[Problem, Estimate]) -> tuple[Problem, Estimate]:
             problem, estimate = state
-            response = censoring.doubly_robust_response(lifetimes.line, risk_scores(problem, estimate, descent_shape))
+            means = frame.in_units(problem.y - index.residuals_of(problem, estimate, descent_shape))
+            risk = risk_scores(problem, estimate, descent_shape)
+            response = censoring.doubly_robust_response(lifetimes.line, risk, jnp.minimum(means, horizon))
             problem = problem._replace(y=(response - frame.y_centre) / frame.y_scale, weights=sample.weights * trust)
             return problem, lax.cond(turn < rounds, improve, lambda _, same: same, problem, estimate)
 

@@ -38,7 +38,7 @@ def is_linear(estimate: Estimate) -> Array:
 def polishing(problem: Problem, shape: Shape, linear: Array | bool, steps: Array | int = _POLISH_STEPS) -> Plan:
     """A long descent. A curved link keeps near the pilot bandwidth, as tuning it with the index overfits."""
     pilot = shape.pilot(moments.count(problem.weights))[0]
-    narrowest, widest = (jnp.where(linear, UNBOUNDED, factor * pilot) for factor in (0.7, 2.0))
+    narrowest, widest = (jnp.where(linear, UNBOUNDED, factor * pilot) for factor in (0.7, 2.01))
     return Plan(jnp.asarray(steps, jnp.int32), jnp.asarray(True), narrowest, widest)
 
 
@@ -68,7 +68,7 @@ def residuals_of(problem: Problem, estimate: Estimate, shape: Shape) -> Rows:
     binning = link.bin_rows(points, problem.weights, shape, 1)
     y = problem.y - linear
     smooth = link.smoother_at(binning, estimate.bandwidth, shape)
-    return link.fitted_residuals(binning, smooth, y, binning.spread(y[:, None]))[0]
+    return link.left_out_residuals(binning, smooth, y, shape._replace(series=False))
 
 
 def _pick(condition: Array, chosen: Estimate, otherwise: Estimate) -> Estimate:

@@ -162,7 +162,8 @@ def choose_bandwidth(binning: Binning, y: Rows, shape: Shape, start: Array, narr
     rungs = jnp.asarray(_LADDER, y.dtype)[:, None] * shape.pilot(rows)[None]
     rungs = jnp.concatenate([rungs, jnp.full_like(rungs[:1], UNBOUNDED)])
     is_time = jnp.arange(shape.directions) >= shape.n_indices
-    rungs = jnp.where(is_time[None], rungs * jnp.where(rungs < UNBOUNDED, 1.5, 1), jnp.clip(rungs, narrowest, widest))
+    rungs = jnp.where(is_time[None] & (rungs < UNBOUNDED), 1.5 * rungs, rungs)
+    allowed = (rungs[:, 0] >= narrowest) & (rungs[:, 0] <= widest)
 
     def sweep(turn: Array | int, choice: Choice) -> Choice:
         of_time = turn % 2 == 0
@@ -172,7 +173,7 @@ def choose_bandwidth(binning: Binning, y: Rows, shape: Shape, start: Array, narr
         persistence = jnp.clip(memory[jnp.argmin(errors)], 0, 0.9)
         flexibility = jnp.where(is_time, _DRIFT_COST * (1 + persistence) / (1 - persistence), _CURVE_COST)
         cost = jnp.where(of_time, 0, _PARAMETER_COST) * parameters + (ladder < UNBOUNDED).astype(y.dtype) @ flexibility
-        scores = (errors + jnp.finfo(y.dtype).eps) * jnp.exp(cost / rows)
+        scores = jnp.where(allowed | of_time, (errors + jnp.finfo(y.dtype).eps) * jnp.exp(cost / rows), jnp.inf)
         return Choice(ladder[::-1][moments.first_minimum(scores[::-1])], ladder, errors)
 
     choice = Choice(start, rungs, jnp.zeros(len(rungs), y.dtype))
@@ -218,7 +219,8 @@ def tabulate(points: Points, y: Rows, weights: Rows, bandwidth: Array, shape: Sh
 def overshoot(link: Link, points: Points, shape: Shape) -> Float[Array, "n D"]:
     """How far past the mesh the link's end slope is followed in each direction.
 
-    An index goes on for a few bandwidths, at most half its range, and is then held. Time goes on for a short way, and further out
+    An index goes on for a few bandwidths, at most half its range, and is then held. Time goes on for a short way, and
+    further out
     returns to the link at the last time.
     """
     columns = []

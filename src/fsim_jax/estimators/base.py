@@ -132,7 +132,8 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
         observed = response.read(y, event, weights, len(predictions), type(self).__name__, allow_missing)
         if observed.event is None and self._response.event is not None:
             raise ValueError(
-                "This model was fitted to censored times, so it cannot be scored without the events. Pass event=, or give y "
+                "This model was fitted to censored times, so it cannot be scored without the events. Pass event=, or "
+                "give y "
                 "as a structured array of (event, time), which also passes through cross_val_score and GridSearchCV."
             )
         return response.score(observed, predictions, self.horizon_, self._response)

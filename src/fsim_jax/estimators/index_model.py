@@ -95,7 +95,8 @@ class IndexModel(TransformerMixin, CurveRegressor):
         given = np.atleast_2d(np.asarray(self.index, float))
         if given.shape != (self.n_indices, points):
             raise ValueError(
-                f"index must be θ at the {points} grid points, with a row for each of n_indices={self.n_indices}; found shape {np.shape(self.index)}."
+                f"index must be θ at the {points} grid points, with a row for each of n_indices={self.n_indices}; "
+                f"found shape {np.shape(self.index)}."
             )
         _checks.finite("index", given)
         if np.linalg.matrix_rank(given) < len(given):
@@ -117,7 +118,8 @@ class IndexModel(TransformerMixin, CurveRegressor):
                 or len(candidates) > index_search.MOST_CANDIDATES
             ):
                 raise ValueError(
-                    f"candidates must have a nonzero row for each index, and {index_search.MOST_CANDIDATES:,} rows at most."
+                    f"candidates must have a nonzero row for each index, and {index_search.MOST_CANDIDATES:,} rows at "
+                    "most."
                 )
             if candidates.shape[1] == inputs.curves.shape[1] and n_basis is None:
                 _, singular, span = np.linalg.svd(candidates, full_matrices=False)
@@ -133,7 +135,8 @@ class IndexModel(TransformerMixin, CurveRegressor):
         candidates = index_search.grid_candidates(built.size) if candidates is None else candidates
         if candidates.shape[1] != built.size:
             raise ValueError(
-                f"candidates must have {inputs.curves.shape[1]} columns (θ on the grid) or {built.size} (its coefficients); found {candidates.shape[1]}."
+                f"candidates must have {inputs.curves.shape[1]} columns (θ on the grid) or {built.size} (its "
+                f"coefficients); found {candidates.shape[1]}."
             )
         norms = built.norms(candidates)
         return built, candidates[norms > 0] / norms[norms > 0, None]
@@ -161,7 +164,8 @@ class IndexModel(TransformerMixin, CurveRegressor):
             )
         if n_linear > rows / 2 and self.sparsity is None:
             raise ValueError(
-                f"{n_linear} linear coefficients are too many for {rows} rows. Pass sparsity='auto' to select among them."
+                f"{n_linear} linear coefficients are too many for {rows} rows. Pass sparsity='auto' to select among "
+                "them."
             )
         built, candidates = self._build_features(inputs)
         if self.n_indices != "auto" and self.n_indices > built.size:
@@ -303,7 +307,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
             (np.abs(self._points(scores, None) - ends.mean(axis=1)) > np.ptp(ends, axis=1)).any(axis=1)
         )
         if far:
-            message = f"{far} of {len(scores)} curves have scores far outside the training scores, where the link is held constant."
+            message = f"{far} of {len(scores)} curves score far outside the training range, where the link is flat."
             warnings.warn(message, ExtrapolationWarning, stacklevel=3)
         mean = self._link_values(scores, inputs.time) + self._linear_part(inputs)
         # The papers' synthetic responses are left as they come out.

@@ -134,7 +134,8 @@ def _encode(covariate: Covariate, values: pd.Series) -> np.ndarray:
     codes = pd.Index(covariate.categories).get_indexer(text)
     if codes.min() < 0:
         raise ValueError(
-            f"The column {covariate.name!r} has {text.iloc[codes.argmin()]!r} at row {codes.argmin()}, which is not among its categories {covariate.categories}."
+            f"The column {covariate.name!r} has {text.iloc[codes.argmin()]!r} at row {codes.argmin()}, which is not "
+            f"among its categories {covariate.categories}."
         )
     return (codes[:, None] == np.arange(1, len(covariate.categories))).astype(float)
 
@@ -167,7 +168,8 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
     size, labelled = len(layout.curve_columns), None
     if len(table) > MOST_ROWS or size > _grids.MOST_POINTS:
         raise ValueError(
-            f"X may have {MOST_ROWS:,} rows and {_grids.MOST_POINTS:,} grid points at most; found {table.shape}. Thin it."
+            f"X may have {MOST_ROWS:,} rows and {_grids.MOST_POINTS:,} grid points at most; found {table.shape}. Thin "
+            "it."
         )
     if size == 0 and layout.named_columns:
         raise ValueError("X has no curve columns left beside those in linear and time_column.")
@@ -182,7 +184,8 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
     if preprocessor is not None:
         if not isinstance(preprocessor, CurveTransformer):
             raise ValueError(
-                f"preprocessor must be a CurveTransformer; found {type(preprocessor).__name__}. Put others in a Pipeline."
+                f"preprocessor must be a CurveTransformer; found {type(preprocessor).__name__}. Put others in a "
+                "Pipeline."
             )
         steps = [clone(preprocessor).set_params(grid=g).set_output(transform="default").fit(g[None]) for g in grids]
         layout = layout._replace(preprocessors=steps, has_grid=True)

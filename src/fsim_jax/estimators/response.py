@@ -99,7 +99,8 @@ def read_horizon(horizon: Any, response: Response) -> float:
         )
     if horizon > times.max() and (ends_censored or (np.isfinite(horizon) and response.is_censored)):
         raise ValueError(
-            f"horizon={horizon:g} is past the end of follow-up, {times.max():g}, where the data say nothing. Use an earlier one, or 'auto'."
+            f"horizon={horizon:g} is past the end of follow-up, {times.max():g}, where the data say nothing. Use an "
+            "earlier one, or 'auto'."
         )
     return float(horizon)
 

@@ -181,7 +181,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         u, first = clock.rescale(stated[0]), float(self._training.sample.time[0])  # type: ignore[index]
         far = np.abs(u - np.clip(u, first, 1)) > 2 * TIME_REACH * (1 - first)
         if far.any():
-            message = f"{far.sum()} of {rows} times are far outside the training span, so the link is held at its nearest end."
+            message = f"{far.sum()} of {rows} times are far outside the training span, so the link is held at its end."
             warnings.warn(message, ExtrapolationWarning, stacklevel=4)
         return np.where(far, np.clip(u, first, 1), u)
 

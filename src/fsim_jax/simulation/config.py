@@ -87,7 +87,8 @@ def _check_keys(place: str, table: Any, allowed: Collection[str]) -> None:
     for key in table:
         if key not in allowed:
             raise ValueError(
-                f"Unknown key {key!r} in {place}.{_checks.suggestion(key, allowed) or ' The keys are ' + ', '.join(allowed) + '.'}"
+                f"Unknown key {key!r} in "
+                f"{place}.{_checks.suggestion(key, allowed) or ' The keys are ' + ', '.join(allowed) + '.'}"
             )
 
 

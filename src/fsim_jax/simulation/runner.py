@@ -39,7 +39,8 @@ def _claim(out: Path, study: Study) -> None:
         earlier = json.loads(record.read_text())
         if earlier.get("format_version") != FORMAT_VERSION or earlier.get("fingerprint") != study.fingerprint:
             raise ValueError(
-                f"{out} holds the results of a different config, plug-in or release. Choose another --out; nothing was changed."
+                f"{out} holds the results of a different config, plug-in or release. Choose another --out; nothing was "
+                "changed."
             )
         return
     if out.exists() and any(

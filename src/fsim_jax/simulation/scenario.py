@@ -64,7 +64,8 @@ class Scenario(NamedTuple):
             value = getattr(self, name)
             if not isinstance(value, int | float) or (name in limits and not 0 <= value <= limits[name]):
                 raise ValueError(
-                    f"{name} must be a number{f' from 0 to {limits[name]:g}' if name in limits else ''}; found {value!r}."
+                    f"{name} must be a number{f' from 0 to {limits[name]:g}' if name in limits else ''}; found "
+                    f"{value!r}."
                 )
         if self.rate and self.share:
             raise ValueError("Give the censoring by rate or by share, not both.")

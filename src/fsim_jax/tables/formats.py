@@ -89,9 +89,18 @@ def _read_text(path: Path, decimal: str | None, encoding: str, is_text: Any) -> 
     header = header + [""] * (max(map(len, below)) - len(header))
     decimal = decimal or _decimal_mark(below, separator)
     rows = pd.read_csv(
-        path, sep=separator, header=None, names=range(len(header)), skiprows=top + 1, decimal=decimal, encoding=encoding,
-        skipinitialspace=True, skip_blank_lines=False, na_values=["."], dtype={i: str for i, name in enumerate(header) if is_text(name)},
-    )  # fmt: skip
+        path,
+        sep=separator,
+        header=None,
+        names=range(len(header)),
+        skiprows=top + 1,
+        decimal=decimal,
+        encoding=encoding,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        na_values=["."],
+        dtype={i: str for i, name in enumerate(header) if is_text(name)},
+    )
     return Cells(header, rows.set_axis(rows.index + top + 2), decimal)
 
 
@@ -150,7 +159,8 @@ def read_cells(path: Path, sheet: str | None, decimal: str | None, encoding: str
         table = _read_arrays(path) if suffix.startswith(".np") else pd.read_parquet(path)
     except UnicodeError:
         raise ValueError(
-            f"The file is not {encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or name its encoding with --encoding."
+            f"The file is not {encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or name its encoding with "
+            "--encoding."
         ) from None
     except (zipfile.BadZipFile, EOFError, LookupError, csv.Error) as error:
         raise ValueError(f"The file cannot be read as {suffix or 'text'}: {error}") from error

@@ -1,6 +1,7 @@
 """Finding columns by their headers: by name, and those of a curve by their grid positions."""
 
 import re
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -15,7 +16,23 @@ _FEWEST_IN_FAMILY = 3
 
 
 def plain(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def thousands(decimal: str) -> tuple[str, str]:
+    """Patterns for the mark between thousands, and for a number that has it, given the decimal mark."""
+    mark = "[" + {".": ",", ",": "."}[decimal] + "'’ \u00a0\u202f]"
+    return mark, rf"[-+]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+(?:[{decimal}]\d*)?"
+
+
+def without_thousands(header: list[str], decimal: str) -> list[str]:
+    """1,002.5 as 1002.5, unless another header shows that the mark is a decimal one there, as 998,5 would."""
+    mark, number = thousands(decimal)
+    marked = {label for label in header if re.match(rf"[-+]?\d+{mark}\d", label)}
+    found = {label: re.fullmatch(rf"({number})(\D*)", label) for label in marked}
+    if not all(found.values()):
+        return header
+    return [re.sub(mark, "", match[1]) + match[2] if (match := found.get(label)) else label for label in header]
 
 
 def split(label: str) -> tuple[tuple[str, str], float] | None:
@@ -103,6 +120,7 @@ def positions(labels: list[str]) -> np.ndarray | None:
     distinct, counts = np.unique(grid, return_counts=True)
     if counts.max() > 1:
         raise ValueError(
-            f"The header has the grid position {distinct[counts.argmax()]:g} more than once. Give each curve's columns their own prefix."
+            f"The header has the grid position {distinct[counts.argmax()]:g} more than once. Give each curve's columns "
+            "their own prefix."
         )
     return grid

@@ -21,11 +21,8 @@ class Table:
     """What `read_table` returns. Names match whatever their letter case and spaces, and rows count as in the file."""
 
     def __init__(self, cells: Cells, day_first: bool | None = None, long: Sequence[str] | None = None) -> None:
-        self.header, self._decimal, self._day_first = (
-            [label.strip() for label in cells.header],
-            cells.decimal,
-            day_first,
-        )
+        self.header = headers.without_thousands([label.strip() for label in cells.header], cells.decimal)
+        self._decimal, self._day_first = cells.decimal, day_first
         rows = cells.rows
         blank = rows.loc[rows[0].isna()].isna().all(axis=1)
         self._rows = rows.drop(blank.index[blank]) if blank.any() else rows
@@ -71,12 +68,14 @@ class Table:
     def _parsed(self, column: int) -> pd.Series:
         """Floats, with NaN for what is not a number."""
         values = self._rows[column]
+        if values.dtype.kind == "M":
+            return pd.Series(np.nan, values.index)
         if values.dtype.kind in "fiub":
             return values.astype(float)
         typed = values.map(lambda cell: isinstance(cell, int | float))
         text = values.astype("string").str.strip().str.replace("−", "-")
-        group = "[,'’\\s\u00a0\u202f]" if self._decimal == "." else "[.'’\\s\u00a0\u202f]"
-        grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{self._decimal}]\d*)?").fillna(False)
+        group, number = headers.thousands(self._decimal)
+        grouped = text.str.fullmatch(number).fillna(False)
         text = text.mask(grouped, text.str.replace(group, "", regex=True)).str.replace(self._decimal, ".")
         return pd.to_numeric(text.astype(object).mask(typed.astype(bool), values), errors="coerce").astype(float)
 
@@ -162,22 +161,20 @@ class Table:
         return self._complete(values, column)
 
     def series(self, time: str | None = None, value: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The values of one long series, NaN where empty, and their times. Of two columns, the times come first."""
+        """The values of one long series, NaN where empty, and their times. By default the dates are the first text."""
         times = time.split(",") if time and time not in self.header else [time] if time else []
         taken = {headers.find(self.header, name) for name in (*times, *([value] if value else []))}
         left = [label for column, label in enumerate(self.header) if label and column not in taken]
-        if len(left) != (time is None) + (value is None) and not (time and value):
+        numeric = [label for label in left if self._parsed(headers.find(self.header, label)).count()]
+        if time is None and left:
+            time = next((label for label in left if label not in numeric), left[0])
+        values = [value] if value else [label for label in numeric if label != time]
+        if time is None or len(values) != 1:
             raise ValueError(
-                f"Name the series' columns with --time (a date, or YEAR,MONTH) and --value; the table has {self.header[:12]}."
+                "Name the series' columns with --time (a date, or YEAR,MONTH) and --value (numbers); "
+                f"the table has {self.header[:12]}."
             )
-        if (
-            time is None
-            and value is None
-            and self._parsed(headers.find(self.header, left[0])).count()
-            > self._parsed(headers.find(self.header, left[1])).count()
-        ):
-            left.reverse()
-        return self.numbers(value or left[-1], allow_empty=True), self.times(time or left[0])
+        return self.numbers(values[0], allow_empty=True), self.times(time)
 
     def curve_columns(self, span: str | None = None, exclude: Sequence[str] = ()) -> list[int]:
         taken = {headers.find(self.header, name) for name in exclude}
