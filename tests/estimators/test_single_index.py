@@ -232,3 +232,14 @@ def with_value(array, place, value):
 def test_bad_input_is_named(parameters, curves, y, message):
     with pytest.raises(ValueError, match=message):
         SingleIndexRegressor(**parameters).fit(curves, y)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+@pytest.mark.parametrize("rule", [{"bandwidth": [0.2, 0.4]}, {"neighbors": [5, 9]}])
+@pytest.mark.parametrize("kernel", naive.KERNELS)
+def test_every_kernel_works_with_every_rule_and_degree(kernel, rule, degree):
+    fitted = SingleIndexRegressor(index=THETA, kernel=kernel, degree=degree, **rule).fit(X[:40], Y[:40])
+    expected = naive.loo_cv(
+        fitted.transform(X[:40])[:, 0], Y[:40], fitted.bandwidth_, kernel, degree, k=fitted.neighbors_
+    )
+    assert fitted.cv_surface_.min() == pytest.approx(expected)

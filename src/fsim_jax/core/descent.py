@@ -53,8 +53,6 @@ class Estimate(NamedTuple):
     bandwidth: Float[Array, " D"]
     prior: Array
     precision: Float[Array, " p"]
-    shrinkage: Array
-    """How much of the link's size the penalty would keep."""
     deviance: Array
 
 
@@ -175,7 +173,6 @@ def _solve(
     if len(linear_coef):
         linear_coef = jnp.where(support, inverse @ (cross - mixed @ (best.coef - current)), 0)
     coef = best.coef.reshape(-1, problem.size).T
-    shrinkage = divide(current @ anchor @ best.coef, current @ anchor @ current)
     coef = whiten(coef, problem.covariance)
     step = jnp.append(coef.T.ravel() - current, linear_coef - estimate.linear_coef)
     solution = Estimate(
@@ -185,7 +182,6 @@ def _solve(
         estimate.bandwidth,
         best.prior,
         best.precision[: problem.size],
-        shrinkage,
         best.deviance,
     )
     solution = jax.tree.map(lambda new, old: new.astype(old.dtype), solution, estimate)

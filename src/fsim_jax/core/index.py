@@ -26,7 +26,6 @@ def initial(problem: Problem, coef: Array, shape: Shape) -> Estimate:
         bandwidth=shape.pilot(moments.count(problem.weights)),
         prior=jnp.asarray(min(2, len(problem.priors) - 1), jnp.int32),
         precision=jnp.zeros(problem.size, dtype),
-        shrinkage=jnp.ones((), dtype),
         deviance=jnp.full((), jnp.inf, dtype),
     )
 

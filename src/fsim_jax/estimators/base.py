@@ -176,6 +176,10 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
             half = self._bootstrap(inputs, keys, level)
         return around(margin.centre, half, mean, self.horizon_).astype(float)
 
+    def _capped(self, mean: np.ndarray) -> np.ndarray:
+        """A restricted mean cannot pass the horizon. The paper's synthetic estimate is left as it comes out."""
+        return mean if self.censoring == "synthetic" else np.minimum(mean, self.horizon_)
+
     def _lowest(self) -> float:
         """A response that is never negative, such as a lifetime, gets no negative quantile."""
         return 0.0 if self._response.y.min() >= 0 else -np.inf

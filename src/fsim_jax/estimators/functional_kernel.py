@@ -160,7 +160,7 @@ class FunctionalKernelRegressor(CurveRegressor):
         return fits
 
     def _mean(self, inputs: Inputs) -> np.ndarray:
-        return self._link.predict(self._embed(inputs.curves))
+        return self._capped(self._link.predict(self._embed(inputs.curves)))
 
     def _narrower(self) -> ExactLink:
         """With less smoothing, the bias that an interval cannot see is smaller beside the noise that it can."""

@@ -309,9 +309,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
         if far:
             message = f"{far} of {len(scores)} curves score far outside the training range, where the link is flat."
             warnings.warn(message, ExtrapolationWarning, stacklevel=3)
-        mean = self._link_values(scores, inputs.time) + self._linear_part(inputs)
-        # The papers' synthetic responses are left as they come out.
-        return mean if self._exact and self.censoring == "synthetic" else np.minimum(mean, self.horizon_)
+        return self._capped(self._link_values(scores, inputs.time) + self._linear_part(inputs))
 
     def facts(self) -> dict[str, Any]:
         facts, exact = super().facts(), self._exact
