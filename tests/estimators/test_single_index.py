@@ -164,7 +164,8 @@ def test_the_papers_estimator_is_the_naive_one(rule):
 @pytest.mark.parametrize("criterion", ["least_squares", "likelihood"])
 def test_the_true_index_wins_among_the_users_candidates(criterion):
     candidates = np.stack([GRID, 3 * THETA, np.cos(9 * GRID), GRID**2])
-    assert_allclose(SingleIndexRegressor(candidates=candidates, criterion=criterion, degree=0).fit(X, Y).index_, THETA)
+    fitted = SingleIndexRegressor(candidates=candidates, criterion=criterion, degree=0).fit(X, Y)
+    assert_allclose([fitted.index_, fitted.candidates_[1]], [THETA, THETA])
 
 
 def test_refinement_improves_on_the_grid():

@@ -19,6 +19,7 @@ from fsim_jax.core.uncertainty import Uncertainty
 _NODES = 15
 _LOG_ODDS = (-12.0, 12.0, 481)
 _WIDENING = 2.0
+_HEAVIEST_TAIL = 4.0
 
 
 class Distribution(NamedTuple):
@@ -63,6 +64,8 @@ def _quantiles(line: censoring.Timeline, weights: Rows, levels: Array) -> Array:
     least, most = jnp.maximum(jnp.where(counted, below, 1).min(), 0.2 / (rows + 1)), below[-1]
     low, high = jnp.interp(jnp.array([0.25, 0.75], levels.dtype) * most, below, time)
     upper = divide(weights @ jnp.maximum(line.time - high, 0), weights @ (counted & (line.time >= high)))
+    # With almost no events to measure it by, the tail's scale would run away.
+    upper = jnp.minimum(upper, _HEAVIEST_TAIL)
     lower = divide(weights @ jnp.maximum(low - line.time, 0), weights @ (line.time <= low))
     inside = jnp.interp(jnp.clip(levels, least, most), below, time)
     inside = jnp.where(levels >= most, last, inside)

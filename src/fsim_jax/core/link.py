@@ -171,7 +171,7 @@ def choose_bandwidth(binning: Binning, y: Rows, shape: Shape, start: Array, narr
         errors, parameters, memory = lax.map(lambda h: cross_validate(binning, h, y, binned_y, shape), ladder)
         # Dependent errors imitate a drift, so the more they persist the more a drift must gain.
         persistence = jnp.clip(memory[jnp.argmin(errors)], 0, 0.9)
-        flexibility = jnp.where(is_time, _DRIFT_COST * (1 + persistence) / (1 - persistence), _CURVE_COST)
+        flexibility = jnp.where(is_time, _DRIFT_COST * ((1 + persistence) / (1 - persistence)) ** 1.3, _CURVE_COST)
         cost = jnp.where(of_time, 0, _PARAMETER_COST) * parameters + (ladder < UNBOUNDED).astype(y.dtype) @ flexibility
         scores = jnp.where(allowed | of_time, (errors + jnp.finfo(y.dtype).eps) * jnp.exp(cost / rows), jnp.inf)
         return Choice(ladder[::-1][moments.first_minimum(scores[::-1])], ladder, errors)

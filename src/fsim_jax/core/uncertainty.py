@@ -20,6 +20,8 @@ _WIDEST = 1.0
 _POOLED = 0.5
 # The sandwich takes the penalty and the prior as known. This allows for their being chosen from the data.
 _TUNING_INFLATION = 1.15
+# At the ends of a series a window holds few rows, but the pooled variance rests on many.
+_FREEDOM_OVER_TIME = 15
 _BAND_DRAWS = 1000
 
 
@@ -102,6 +104,7 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
             # A window in time sees too little of the series to judge its memory, so all times share one ratio.
             precision = divide(binning.mass[..., 0].sum(axis=tuple(range(shape.n_indices)), keepdims=True), shares)
             long_run = variance * divide(*((precision * v).sum(axis=-1, keepdims=True) for v in (long_run, own)))
+            freedom = jnp.maximum(freedom, _FREEDOM_OVER_TIME)
         variance, freedom = jnp.maximum(long_run, variance / 2), jnp.minimum(freedom, wave_count(weights))
     return jnp.stack([variance, freedom], axis=-1)
 

@@ -197,7 +197,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
             self._fit, surface = index_fitting.search_candidates(
                 training, candidates, search_rule, self._method == "refine", self.optimizer
             )
-            self.candidates_ = candidates * np.sqrt((built.functions**2).T @ built.quadrature)
+        self._candidates = candidates
         self._describe_index()
         self._exact = None
         if rule is not None:
@@ -255,6 +255,13 @@ class IndexModel(TransformerMixin, CurveRegressor):
 
     def _describe_missing(self, inputs: Inputs, order: np.ndarray | None) -> None:
         raise NotImplementedError
+
+    @property
+    def candidates_(self) -> np.ndarray:
+        """θ on the grid for each row of `cv_surface_`, after a search."""
+        if getattr(self, "_candidates", None) is None:
+            raise AttributeError("candidates_ exists only after a fit with index='grid' or 'refine'.")
+        return self._candidates @ self._training.features.functions.T
 
     def _scores(self, inputs: Inputs) -> np.ndarray:
         return inputs.curves @ (self._training.features.quadrature[:, None] * self._indices)
@@ -329,5 +336,5 @@ class IndexModel(TransformerMixin, CurveRegressor):
             "count": self.n_indices_,
             "coefficients": self._training.features.size,
         }
-        index["candidates"] = len(self.candidates_) if self._method in _SEARCHES else None
+        index["candidates"] = None if self._candidates is None else len(self._candidates)
         return {**facts, "index": index, "link": described}
