@@ -60,9 +60,10 @@ def test_tied_times_give_one_fit_in_any_order():
     assert_allclose(first.predict(NEW.X, 50), second.predict(NEW.X, 50), atol=1e-7)
 
 
-def test_a_drift_is_carried_a_little_past_the_end_and_held_far_past_it(model):
+def test_a_drift_is_carried_a_little_past_the_end_and_held_far_past_it():
+    model = TimeVaryingSingleIndexRegressor().fit(DATA.X, DATA.y + DATA.z + 3 * U, time=U)
     at_end = model.predict(NEW.X, 1.0)
-    assert np.polyfit(NEW.z, model.predict(NEW.X, 1.02) - at_end, 1)[0] > 0.03
+    assert np.mean(model.predict(NEW.X, 1.02) - at_end) == pytest.approx(0.06, abs=0.02)
     with pytest.warns(fj.ExtrapolationWarning, match="200 of 200 times"):
         assert_allclose(model.predict(NEW.X, 3.0), at_end)
 

@@ -1,6 +1,8 @@
 """Running one chunk of replications: the same function on this machine and on a Dask worker."""
 
 import inspect
+import threading
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +18,8 @@ from fsim_jax.simulation.scenario import Replicate
 
 Options = tuple[tuple[str, Any], ...]
 
+# On a CPU a batched factorisation waits for XLA's thread pool from inside it, so two at once can deadlock.
+_BATCHED_WORK = threading.Lock()
 _COPIES_IN_FLIGHT = 24
 _NEED_TRUTH = ("coverage", "bootstrap_coverage", "score_correlation", "mean_error_low", "mean_error_high")
 
@@ -92,13 +96,16 @@ def _run(chunk: Chunk) -> dict[str, list]:
         chunk.variant.options,
         chunk.cell.data,
     )
-    keys, replicates = draw(chunk.seed, chunk.cell, device.pad(np.array(chunk.replications), chunk.size))
+    with _BATCHED_WORK:
+        numbered = device.pad(np.array(chunk.replications), chunk.size)
+        keys, replicates = jax.block_until_ready(draw(chunk.seed, chunk.cell, numbered))
     if "n_curves" in inspect.signature(method.estimate).parameters:
         options = (*options, ("n_curves", getattr(data, "n_curves", 1)))
     if method.on_host:
         found, problems = _estimate_on_host(keys, replicates, method, options, count)
     else:
-        found, problems = _estimate(keys, replicates, method, options), [""] * count
+        with _BATCHED_WORK if method.batched else nullcontext():
+            found, problems = jax.block_until_ready(_estimate(keys, replicates, method, options)), [""] * count
     if method.score and found is not None:
         needed = data if isinstance(data, RealSeries) else scenario.Scenario(link=data.link, noise=data.noise)
         found = _score(found, replicates, method, options, needed)
