@@ -1,4 +1,7 @@
-"""The benchmark's cases. Each runs in a process of its own, with its sizes rising."""
+"""The benchmark's cases. Each runs in a process of its own, with its sizes rising.
+
+One case alone, at chosen sizes: python experiments/benchmark/cases.py features "two indices" 10000 100000
+"""
 
 import json
 import os
@@ -36,7 +39,7 @@ def spectra(n):
 
 
 def search(task):
-    for n in (160, 500, 1000):
+    for n in [int(size) for size in sys.argv[3:]] or (160, 500, 1000):
         X, y, new, mean = spectra(n)
         rule = {"neighbors": NEIGHBOURS} if task == "neighbours" else {"bandwidths": BANDWIDTHS}
         candidates = sign_patterns(7)[:972].astype(float)
@@ -268,7 +271,7 @@ FEATURES = {
 
 def feature(name):
     sizes, prepare = FEATURES[name]
-    for n in sizes:
+    for n in [int(size) for size in sys.argv[3:]] or sizes:
         measure(US, f"{name}, n={n}", prepare(n), budget=1)
 
 
