@@ -11,9 +11,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Nearly all of the suite's time is compilation, which workers and subprocesses share through this folder.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="fsim-jax-tests-"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.5")
-if version("jaxlib").startswith("0.10."):
-    # The same programs compile four times faster so. Newer releases are tested as users run them.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0")
+# The same programs compile several times faster with LLVM's optimiser off. Only JAX 0.10 has the second flag.
+QUICK = "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith(
+    "0.10."
+)
+os.environ.setdefault("XLA_FLAGS", QUICK)
 
 
 def pytest_unconfigure(config):

@@ -62,6 +62,8 @@ def _lines(study: Study, results: list[Results], table: pd.DataFrame, spec: dict
     if numeric and y.startswith("error") and (table[x] > 0).all() and (table[y] > 0).all():
         ax.set(xscale="log", yscale="log")
     ax.set(xlabel=x, ylabel=y)
+    if not numeric:
+        ax.tick_params(axis="x", labelrotation=40)
     ax.legend(fontsize="x-small")
     return figure
 

@@ -281,7 +281,9 @@ def _shared_bandwidth(
     ]
     near = (jnp.abs(points[:, 0] - at[0, 0]) <= h).sum()
     statistic = smoothed_noise * jnp.sqrt(near * h / (roughness[0] * roughness[1] / 2))
-    return {"at_row": fits[: len(u)], "mean": fits[len(u) :], "bandwidth": h, "statistic": statistic}
+    # The theorem counts the scores within h, which describes the window only for a compact kernel.
+    numbers = {"bandwidth": h} | ({"statistic": statistic} if smoother.kernels[0].compact else {})
+    return {"at_row": fits[: len(u)], "mean": fits[len(u) :], "numbers": numbers}
 
 
 def _score_shared(
@@ -296,12 +298,7 @@ def _score_shared(
     errors = {
         f"error_u{time:g}": (value - mean) ** 2 for time, value, mean in zip(u, found["at_row"], truth, strict=True)
     }
-    return {
-        **errors,
-        "error": jnp.mean((found["mean"] - replicate.new_truth.mean) ** 2),
-        "bandwidth": found["bandwidth"],
-        "statistic": found["statistic"],
-    }
+    return {**errors, "error": jnp.mean((found["mean"] - replicate.new_truth.mean) ** 2), **found["numbers"]}
 
 
 DEFAULT = Method(_default, score_forecasts, batched=False, check=_check_default)
