@@ -229,7 +229,7 @@ def censoring(X, y, rng):
     return {"y": np.minimum(y, limit), "event": y <= limit}
 
 
-def after_fitting(method, **arguments):
+def after_fitting(method, /, **arguments):
     """Inference is cached on the model, so each call fits anew."""
 
     def prepare(n):
