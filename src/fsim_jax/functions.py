@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from fsim_jax import _checks
 from fsim_jax.core import backends, censoring, refine, search
-from fsim_jax.core.execution import T, compiled, items_per_chunk, map_in_chunks
+from fsim_jax.core.execution import T, compiled, is_traced, items_per_chunk, map_in_chunks
 from fsim_jax.core.kernels import kernel_named
 from fsim_jax.core.refine import RefineResult
 from fsim_jax.core.search import SearchResult
@@ -26,16 +26,12 @@ P = ParamSpec("P")
 _EXACT_REFINEMENT_ROWS = 2048
 
 
-def _is_traced(*values: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
 def _keeps_float64(function: Callable[P, T]) -> Callable[P, T]:
     """Outside a transformation, do not let JAX's default round float64 data to float32."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(jax.enable_x64.value or not _is_traced(args, kwargs, jnp.zeros(()) + 0)):
+        with jax.enable_x64(jax.enable_x64.value or not is_traced(args, kwargs, jax.lax.neg(np.float32(0)))):
             return function(*args, **kwargs)
 
     return wrapped
@@ -47,17 +43,17 @@ def _floats(**data: Any) -> list[Any]:
     dtypes = [a.dtype for a in arrays.values() if jnp.issubdtype(a.dtype, jnp.floating)]
     dtype = jax.dtypes.canonicalize_dtype(np.result_type(np.float32, *dtypes) if dtypes else float)
     for name, values in arrays.items():
-        if not _is_traced(values):
+        if not is_traced(values):
             _checks.finite(name, np.asarray(values))
     return [values.astype(dtype) for values in arrays.values()]
 
 
 def _like(values: Any, reference: Any) -> Any:
-    return (jnp if _is_traced(values) else np).asarray(values, reference.dtype)
+    return (jnp if is_traced(values) else np).asarray(values, reference.dtype)
 
 
 def _bandwidths(name: str, values: Any, y: Any) -> Any:
-    if not _is_traced(values):
+    if not is_traced(values):
         _checks.positive(name, values)
     return _like(values, y)
 
@@ -69,7 +65,7 @@ def _weights(weights: ArrayLike | None, y: Any, scores: Any, name: str = "z") ->
     _checks.same_length(scores.shape[-1], name, y=y, weights=weights)
     if weights is None:
         return np.ones(y.shape, y.dtype)
-    if not _is_traced(weights):
+    if not is_traced(weights):
         _checks.weights(np.asarray(weights, float))
     return _like(weights, y)
 
@@ -81,7 +77,7 @@ def _smoother(*kernels: str, degree: int, **others: Any) -> Smoother:
 
 def _neighbours(neighbors: Sequence[int], weights: Any) -> tuple[int, ...]:
     return _checks.neighbour_counts(
-        neighbors, (len(weights) if _is_traced(weights) else int(np.count_nonzero(weights))) - 1
+        neighbors, (len(weights) if is_traced(weights) else int(np.count_nonzero(weights))) - 1
     )
 
 
@@ -130,14 +126,17 @@ def nadaraya_watson(
     )
 
 
-@compiled("smoother")
-def _cross_validate(
-    z: Array, y: Array, weights: Array, bandwidths: Array, smoother: Smoother, target: Array | None
-) -> Array:
-    bandwidths = jnp.atleast_1d(bandwidths)
-    batch = jnp.broadcast_shapes(z.shape[:-1], bandwidths.shape[:-1])
-    z, bandwidths = (jnp.broadcast_to(a, (*batch, a.shape[-1])).reshape(-1, a.shape[-1], 1) for a in (z, bandwidths))
-    return backends.cross_validate(z, y, weights, bandwidths, smoother, target).reshape(*batch, -1)
+def _for_each(values: Any, batch: tuple[int, ...]) -> Any:
+    """A row of values for each member of a batch. NumPy's arrays stay NumPy's, so that nothing is compiled."""
+    size = values.shape[-1] if values.ndim else 1
+    return values.__array_namespace__().broadcast_to(values, (*batch, size)).reshape(-1, size)
+
+
+def _cross_validate(z: Any, y: Any, weights: Any, bandwidths: Any, smoother: Smoother, target: Any) -> Array:
+    batch = np.broadcast_shapes(z.shape[:-1], bandwidths.shape[:-1])
+    ladder = _for_each(bandwidths, batch)[..., None]
+    errors = search.surface(_for_each(z, batch), None, y, weights, ladder, smoother, target=target)
+    return jax.device_put(errors.reshape(*batch, -1))
 
 
 def _target(target: ArrayLike | None, y: Any) -> Any:
@@ -248,8 +247,7 @@ def grid_search(
         raise ValueError("criterion='likelihood' estimates a density, so it takes degree=0 and no target.")
     rows, matrix, response, share = _index_problem("candidates", candidates, features, y, weights)
     counts = None if neighbors is None else _neighbours(neighbors, share)
-    widths = jnp.atleast_1d(_bandwidths("bandwidths", 1 if counts else bandwidths, response))
-    widths = jnp.broadcast_to(widths, (len(rows), widths.shape[-1]))
+    widths = _for_each(_bandwidths("bandwidths", 1 if counts else bandwidths, response), rows.shape[:1])
     cv = search.surface(
         rows,
         matrix,
@@ -259,7 +257,6 @@ def grid_search(
         _smoother(kernel, degree=degree, neighbors=counts),
         criterion,
         _target(target, response),
-        shard=not _is_traced(rows, matrix, response, widths),
     )
     return search.best_of(cv, rows, np.array(counts) if counts else widths)
 
@@ -304,7 +301,7 @@ def _lifetimes(time: ArrayLike, event: ArrayLike, weights: ArrayLike | None) -> 
     _checks.same_length(np.size(times), "time", time=times, event=event)
     return (
         times,
-        jnp.asarray(event, bool) if _is_traced(event) else _checks.events(event),
+        jnp.asarray(event, bool) if is_traced(event) else _checks.events(event),
         _weights(weights, times, times, "time"),
     )
 

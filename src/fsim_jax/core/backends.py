@@ -1,14 +1,12 @@
 """The smoother's two entry points. They pick a backend from the settings, the sizes and the device."""
 
-from collections.abc import Callable
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from fsim_jax.core import binned, dense, line, mesh, moments
+from fsim_jax.core import binned, dense, line, mesh, moments, shortcuts
 from fsim_jax.core import sorted as sorted_backend
 from fsim_jax.core.dense import Bandwidths, Points
 from fsim_jax.core.execution import (
@@ -27,7 +25,6 @@ Backend = Literal["dense", "sorted", "binned"]
 _DENSE_ROWS_ON_CPU = 64
 _DENSE_ROWS_ON_ACCELERATOR = 256
 _NODES = {1: 1024, 2: 128, 3: 32}
-_CERTIFIED_ERROR = 2e-9
 
 
 def choose(smoother: Smoother, rows: int, coordinates: int) -> Backend:
@@ -53,18 +50,12 @@ def _binned_fit(
     grid = tuple(mesh.axis_over(column, weights, nodes, moments.typical_spread(column, weights)) for column in points.T)
     cells = mesh.locate(grid, points)
     totals = mesh.spread(grid, cells, jnp.stack([weights, weights * y], axis=1))
-    # A window must reach the nearest rows, as it does in the exact backends.
     floors = binned.narrowest(grid, totals[..., :1], 2 * moments.mean(weights, weights))
     queries = cells if at is None else mesh.locate(grid, at)
 
     def at_bandwidth(bandwidth: Array) -> Array:
-        widths = [
-            jnp.maximum(h, floor / kernel.standard_deviation * (1.2 if kernel.compact else 1))
-            for h, floor, kernel in zip(bandwidth, floors, smoother.kernels, strict=True)
-        ]
-        smooth = binned.operator(
-            binned.stencil(grid, widths, widths, smoother.kernels), totals[..., :1], smoother.degree
-        )
+        stencil = binned.widened_stencil(grid, bandwidth, floors, smoother.kernels)
+        smooth = binned.operator(stencil, totals[..., :1], smoother.degree)
         fitted = mesh.read(queries, binned.coefficients(smooth, totals[..., 1:])[0])[:, 0]
         if at is not None:
             return fitted
@@ -125,7 +116,7 @@ def leave_out_residuals(
     return jnp.where((weights > 0)[None], y[None] - jnp.zeros_like(fits).at[:, order].set(fits), 0)
 
 
-@compiled("smoother")
+@compiled("smoother", "quick")
 def cross_validate(
     points: Float[Array, "C n coordinates"],
     y: Rows,
@@ -133,38 +124,35 @@ def cross_validate(
     bandwidths: Float[Array, "C H directions"],
     smoother: Smoother,
     target: Rows | None = None,
+    quick: bool = False,
 ) -> Float[Array, "C H"]:
-    """The weighted mean squared leave-out error for a batch of candidates, against `target` or else y."""
+    """The weighted mean squared leave-out error for a batch of candidates, against `target` or else y.
+
+    `quick` gives NaN where a shortcut is unsafe, which saves compiling the way that always works.
+    """
     centre = lax.stop_gradient(moments.mean(y, weights))
     y, target = y - centre, (y if target is None else target) - centre
-    kernel, neighbors, degree = smoother.kernels[0], smoother.neighbors, smoother.degree
 
-    def average(values: Array, order: Array) -> Array:
-        return values @ take_rows(weights, order) / weights.sum()
+    def exact(candidate: tuple[Points, Bandwidths]) -> Array:
+        fits, order = _left_out(candidate[0], y, weights, candidate[1], smoother)
+        return (take_rows(target, order)[None] - fits) ** 2 @ take_rows(weights, order) / weights.sum()
 
-    def exact(scores: Points, widths: Bandwidths) -> Array:
-        fits, order = _left_out(scores, y, weights, widths, smoother)
-        return average((take_rows(target, order)[None] - fits) ** 2, order)
+    def by_shortcut(candidate: tuple[Points, Bandwidths]) -> shortcuts.Scores:
+        rows = line.arrange(candidate[0][:, 0], y, weights)
+        return shortcuts.cross_validate(rows, target, candidate[1][:, 0], smoother)
 
-    def by_shortcut(scores: Points, widths: Bandwidths) -> tuple[Array, Array]:
-        rows = line.arrange(scores[:, 0], y, weights)
-        fits, errors = sorted_backend.shortcut(rows, widths[:, 0], neighbors, kernel, degree)
-        residuals = take_rows(target, rows.order)[None] - fits
-        score = average(residuals**2, rows.order)
-        # Rounding errors of different rows have no common sign, so they add in squares.
-        error = jnp.sqrt(average((errors * (2 * jnp.abs(residuals) + errors)) ** 2, rows.order) / rows.size)
-        return score, error <= _CERTIFIED_ERROR * score
+    candidates, (rows, coordinates) = (points, bandwidths), points.shape[1:]
+    if choose(smoother, rows, coordinates) != "sorted":
+        return map_in_chunks(exact, candidates, items_per_chunk(16 * rows**2))
+    # A CPU looks rows up fastest in one line at a time.
+    chunk = 1 if on_cpu() else items_per_chunk(16 * rows * len(smoother.neighbors or bandwidths[0]))
+    if not shortcuts.apply_to(smoother, y.dtype):
+        return map_in_chunks(exact, candidates, chunk)
+    scores, safe = map_in_chunks(by_shortcut, candidates, chunk)
+    if quick:
+        return jnp.where(safe, scores, jnp.nan)
 
-    def certified(scores: Array, widths: Array) -> Array:
-        score, safe = jax.vmap(by_shortcut)(scores, widths)
-        if neighbors:
-            return score
-        return lax.cond(safe.all(), lambda: score, lambda: jax.vmap(exact)(scores, widths))
+    def mend(item: tuple) -> Array:
+        return lax.cond(item[2].all(), lambda: item[1], lambda: exact(item[0]))
 
-    rows, coordinates = points.shape[1:]
-    backend = choose(smoother, rows, coordinates)
-    batch: Callable = jax.vmap(exact)
-    if backend == "sorted" and sorted_backend.has_shortcut(neighbors, kernel, degree, y.dtype):
-        batch = certified
-    per_row = 16 * len(neighbors or bandwidths[0]) if backend == "sorted" else 16 * rows
-    return apply_in_chunks(lambda chunk: batch(*chunk), (points, bandwidths), items_per_chunk(rows * per_row))
+    return lax.cond(safe.all(), lambda: scores, lambda: map_in_chunks(mend, (candidates, scores, safe), chunk))

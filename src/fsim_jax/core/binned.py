@@ -67,6 +67,15 @@ def stencil(mesh: Mesh, bandwidths: list[Array], units: list[Array], kernels: tu
     )
 
 
+def widened_stencil(mesh: Mesh, bandwidth: Array, floors: list[Array], kernels: tuple[Kernel, ...]) -> Stencil:
+    """A fixed bandwidth for each axis, but no less than reaches the nearest rows, as in the exact backends."""
+    widths = [
+        jnp.maximum(h, floor / kernel.standard_deviation * (1.2 if kernel.compact else 1))
+        for h, floor, kernel in zip(bandwidth, floors, kernels, strict=True)
+    ]
+    return stencil(mesh, widths, widths, kernels)
+
+
 def node_sums(stencil: Stencil, binned: Float[Array, "*G C"], degree: int, kernel_power: int = 1) -> Sums:
     """ΣK(d)ᵖ·dᵃ·column at each node, for exponents up to `degree`. The kernel factors, so axes go in turn."""
     sums: Sums = {(): binned}

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from fsim_jax.core import moments
 from fsim_jax.core.execution import compiled, take_rows
 from fsim_jax.core.kernels import GAUSSIAN
-from fsim_jax.core.line import arrange, neighbour_bandwidth, new_points
+from fsim_jax.core.line import arrange, neighbourhood, new_points
 from fsim_jax.core.moments import Rows, divide
 from fsim_jax.core.ordering import sorting_order
 
@@ -113,7 +113,7 @@ def beran_nodes(scores: Rows, weights: Rows, count: int) -> tuple[Float[Array, "
     rows = arrange(scores, scores, weights)
     nodes = rows.score((jnp.linspace(0, 1, count) * (rows.size - 1) + 0.499).astype(jnp.int32))
     k = jnp.minimum(_BERAN_NEIGHBOURS, rows.size - 1)
-    reach = neighbour_bandwidth(rows, new_points(rows, nodes), k, _BERAN_NEIGHBOURS)
+    reach, *_ = neighbourhood(rows, new_points(rows, nodes), k, _BERAN_NEIGHBOURS)
     return nodes, jnp.maximum(moments.count(weights) ** -0.2 * moments.typical_spread(scores, weights), reach / 1.5)
 
 

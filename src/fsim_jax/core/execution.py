@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -28,6 +29,10 @@ def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
         return jax.jit(precise, static_argnames=static)
 
     return decorate
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def on_cpu() -> bool:
@@ -85,6 +90,32 @@ def across_devices(function: Callable[[Any], Any], items: Any) -> Any:
     mesh = jax.sharding.Mesh(np.array(devices), ("items",))
     sharded = jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     return jax.tree.map(lambda out: out[:count], sharded(take_rows(items, rows)))
+
+
+@functools.cache
+def cores() -> int:
+    """How many this process may use, which in a container is fewer than the machine has."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def across_cores(function: Callable[[Any], Any], items: Any, most: int) -> Any:
+    """Apply a compiled function of a batch to at most `most` equal pieces at once, as a loop keeps one core busy."""
+    count = len(jax.tree.leaves(items)[0])
+    pieces = min(count, most, cores()) if most > 1 and on_cpu() else 1
+    if pieces == 1:
+        return function(items)
+    size, x64, arrays = -(-count // pieces), jax.enable_x64.value, jax.tree.map(np.asarray, items)
+
+    def of_piece(start: int) -> np.ndarray:
+        # The last piece overlaps the one before it, so that all share a compilation.
+        first = min(start, count - size)
+        with jax.enable_x64(x64):
+            return np.asarray(function(jax.tree.map(lambda a: a[first : first + size], arrays)))[start - first :]
+
+    with ThreadPoolExecutor(pieces) as pool:
+        return np.concatenate(list(pool.map(of_piece, range(0, count, size))))
 
 
 def sum_in_chunks(function: Callable[[Any, jax.Array], T], items: Any, weights: jax.Array, chunk: int) -> T:

@@ -33,12 +33,12 @@ def sorting_order(values: Float[Array, " n"]) -> Int[Array, " n"]:
     return lax.while_loop(is_unsorted, exact, order)
 
 
-def longest_run(holds: Callable[[Array], Array], limit: Int[Array, "..."], most: int) -> Int[Array, "..."]:
+def longest_run(holds: Callable[[Array], Array], limit: Int[Array, "..."], most: Array | int) -> Int[Array, "..."]:
     """The largest count ≤ `limit` ≤ `most` for which `holds`, which turns false only once, by bisection.
 
     `holds` is also asked about counts up to `limit` that are then ignored, including 0.
     """
-    steps = max(most, 1).bit_length()
+    steps = max(most, 1).bit_length() if isinstance(most, int) else 32 - lax.clz(most)
 
     def advance(step: Array, count: Array) -> Array:
         trial = jnp.minimum(count + (1 << (steps - 1 - step)).astype(count.dtype), limit)

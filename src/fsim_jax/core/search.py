@@ -1,22 +1,29 @@
 """The papers' search: every candidate index against every bandwidth, by cross-validation."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from fsim_jax.core import backends, dense, link, moments
-from fsim_jax.core.dense import Bandwidths, Points, Window
-from fsim_jax.core.execution import across_devices, apply_in_chunks, compiled, items_per_chunk, map_in_chunks
+from fsim_jax.core import backends, likelihood, link, moments
+from fsim_jax.core.execution import (
+    across_cores,
+    across_devices,
+    apply_in_chunks,
+    compiled,
+    is_traced,
+    items_per_chunk,
+    map_in_chunks,
+)
 from fsim_jax.core.moments import Rows
 from fsim_jax.core.smoother import Smoother
 
 Criterion = Literal["least_squares", "likelihood"]
 
-_RESPONSE_BANDWIDTHS = (0.06, 0.125, 0.25, 0.5, 1.0, 2.0)
-_PAIRS_WORTH_SHARDING = 10**6
+_ROWS_WORTH_A_THREAD = 8192
+_ROWS_WORTH_SHARDING = 10**6
 
 
 class SearchResult(NamedTuple):
@@ -29,43 +36,26 @@ class SearchResult(NamedTuple):
     """The row of `cv` that won."""
 
 
-def _log_loss(points: Points, y: Rows, weights: Rows, bandwidths: Bandwidths, smoother: Smoother) -> Array:
-    """−mean log of the leave-out density of y given the score, at the best bandwidth in y."""
-    rows = moments.count(weights)
-    widths = jnp.array(_RESPONSE_BANDWIDTHS, y.dtype) * moments.deviation(y, weights) * rows**-0.2
-
-    def reduce(own: Array) -> Callable[[Window], Array]:
-        bumps = jax.scipy.stats.norm.pdf((y[None] - own[:, None])[:, None], scale=widths[None, :, None])
-        return lambda window: jnp.einsum("tbn,tn->tb", bumps, dense.row_shares(window, weights, 0))
-
-    block = backends.block_length(rows) if smoother.blocked else 0
-    density = dense.over_windows(
-        reduce, points, weights, points, bandwidths, smoother, leave_out=block, per_query=y, width=len(widths)
-    )
-    return -moments.mean(jnp.log(density + jnp.finfo(y.dtype).tiny), weights).max(axis=1)
-
-
-@compiled("smoother", "criterion", "shard")
-def surface(
-    candidates: Float[Array, "C p"],
-    features: Float[Array, "n p"],
+@compiled("smoother", "criterion", "quick", "shard")
+def _surface(
+    items: tuple[Array, Array],
+    features: Array | None,
     y: Rows,
     weights: Rows,
-    bandwidths: Float[Array, "C H directions"],
     smoother: Smoother,
-    criterion: Criterion = "least_squares",
-    target: Rows | None = None,
-    time: Rows | None = None,
+    criterion: Criterion,
+    target: Rows | None,
+    time: Rows | None,
+    quick: bool = False,
     shard: bool = False,
 ) -> Float[Array, "C H"]:
-    """The criterion for every pair, lower being better. Only a chunk of candidates has its scores in memory."""
-
     def of_chunk(chunk: tuple[Array, Array]) -> Array:
-        points = jax.vmap(lambda scores: link.with_time(scores[:, None], time))(chunk[0] @ features.T)
+        scores = chunk[0] if features is None else chunk[0] @ features.T
+        points = jax.vmap(lambda row: link.with_time(row[:, None], time))(scores)
         if criterion == "least_squares":
-            return backends.cross_validate(points, y, weights, chunk[1], smoother, target)
+            return backends.cross_validate(points, y, weights, chunk[1], smoother, target, quick)
         return map_in_chunks(
-            lambda pair: _log_loss(pair[0], y, weights, pair[1], smoother),
+            lambda pair: likelihood.log_loss(pair[0], y, weights, pair[1], smoother),
             (points, chunk[1]),
             items_per_chunk(16 * len(y) ** 2),
         )
@@ -73,9 +63,38 @@ def surface(
     def of_all(items: tuple[Array, Array]) -> Array:
         return apply_in_chunks(of_chunk, items, items_per_chunk(len(y)))
 
-    if shard and len(candidates) * len(y) >= _PAIRS_WORTH_SHARDING:
-        return across_devices(of_all, (candidates, bandwidths))
-    return of_all((candidates, bandwidths))
+    return across_devices(of_all, items) if shard else of_all(items)
+
+
+def surface(
+    candidates: Float[Array, "C p"],
+    features: Float[Array, "n p"] | None,
+    y: Rows,
+    weights: Rows,
+    bandwidths: Float[Array, "C H directions"],
+    smoother: Smoother,
+    criterion: Criterion = "least_squares",
+    target: Rows | None = None,
+    time: Rows | None = None,
+) -> Any:
+    """The criterion for every pair, lower being better. With no features, the candidates are scores already.
+
+    Only a chunk of candidates has its scores in memory. Outside a transformation, all cores or devices
+    work, and the result is NumPy's.
+    """
+    items, arguments = (candidates, bandwidths), (features, y, weights, smoother, criterion, target, time)
+    if is_traced(items, features, y, weights, target, time):
+        return _surface(items, *arguments)
+    work = len(candidates) * len(y)
+    shard = work >= _ROWS_WORTH_SHARDING and jax.local_device_count() > 1
+
+    def of_piece(piece: tuple[Array, Array]) -> Any:
+        errors = _surface(piece, *arguments, quick=True, shard=shard)
+        if is_traced(errors) or np.isnan(errors).any():
+            errors = _surface(piece, *arguments, shard=shard)
+        return errors if is_traced(errors) else np.asarray(errors)
+
+    return of_piece(items) if shard else across_cores(of_piece, items, work // _ROWS_WORTH_A_THREAD)
 
 
 @compiled()

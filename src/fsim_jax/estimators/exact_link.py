@@ -78,10 +78,8 @@ def listed_neighbours(neighbors: Any, bandwidth: Any, weights: np.ndarray, block
     return _checks.neighbour_counts(neighbors, available)
 
 
-def check_work(smoother: Smoother, points: tuple[int, int], fits: int, dense: bool = False) -> None:
-    """Refuse a search that would run for hours."""
-    rows, coordinates = points
-    pairs = dense or backends.choose(smoother, rows, coordinates) == "dense"
+def checked_work(rows: int, fits: int, pairs: bool) -> float:
+    """About how many kernel evaluations a search takes, over all `pairs` of rows or not. Hours of work are refused."""
     work = float(fits) * rows * (rows if pairs else 20)
     if work > _MOST_DENSE_WORK:
         remedy = "a compact kernel with least squares, the default fit, " if pairs else ""
@@ -89,3 +87,4 @@ def check_work(smoother: Smoother, points: tuple[int, int], fits: int, dense: bo
             f"This search needs {work:.1e} kernel evaluations, and the limit is {_MOST_DENSE_WORK:.0e}. "
             f"Use {remedy}fewer candidates or bandwidths, or fewer rows."
         )
+    return work

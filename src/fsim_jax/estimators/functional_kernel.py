@@ -110,7 +110,8 @@ class FunctionalKernelRegressor(CurveRegressor):
             spread = np.sqrt(np.average((points**2).sum(axis=1), weights=weights)) or 1.0
             ladder = np.ones(1) if counts else _LADDER * spread * 0.5 / kernel.standard_deviation
         smoother = Smoother((kernel,), 0, counts, bool(self.time_series))
-        exact_link.check_work(smoother, points.shape, len(counts or ladder) + points.shape[1])
+        pairs = backends.choose(smoother, *points.shape) == "dense"
+        exact_link.checked_work(len(points), len(counts or ladder) + points.shape[1], pairs)
         widths = ladder[:, None].astype(y.dtype)
         self.cv_surface_ = device.call(
             backends.cross_validate, points[None], y, weights, widths[None], smoother

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fsim_jax.core import refine, search
+from fsim_jax.core import backends, likelihood, refine, search
+from fsim_jax.core.execution import on_cpu
 from fsim_jax.core.kernels import GAUSSIAN, KERNELS
 from fsim_jax.core.smoother import Smoother
 from fsim_jax.core.starts import sign_patterns
 from fsim_jax.estimators import device, exact_link
 
 MOST_CANDIDATES = 5_000_000
-_BLOCK_WORK = 2e7
+_BLOCK_WORK = 1e9
 _REFINED_STARTS = 3
 _EXACT_PILOT_ROWS = 256
 
@@ -102,24 +103,19 @@ def _with_progress(blocks: range) -> Iterable[int]:
 def run(data: Data, candidates: np.ndarray, rule: Rule) -> Surface:
     rows, smoother = len(data.y), rule.smoother
     settings = len(smoother.neighbors or rule.ladder(data, candidates[:1])[0])
-    likelihood = rule.criterion == "likelihood"
-    exact_link.check_work(smoother, (rows, len(smoother.kernels)), len(candidates) * settings, likelihood)
+    pairs = backends.choose(smoother, rows, len(smoother.kernels)) == "dense"
+    if rule.criterion == "likelihood":
+        pairs = not likelihood.is_binned(smoother, rows)
+    work = exact_link.checked_work(rows, len(candidates) * settings, pairs)
     ladder, candidates = rule.ladder(data, candidates), candidates.astype(data.y.dtype)
-    sortable = smoother.kernels[0].compact and data.time is None and not (likelihood or smoother.blocked)
-    per_block = _BLOCK_WORK * jax.local_device_count() * (1 if jax.default_backend() == "cpu" else 100)
-    blocks = max(
-        1,
-        min(
-            len(candidates),
-            round(len(candidates) * settings * rows * (1 if sortable else rows / 20) / per_block),
-        ),
-    )
+    per_block = _BLOCK_WORK * jax.local_device_count() * (1 if on_cpu() else 100)
+    blocks = int(np.clip(round(work / per_block), 1, len(candidates)))
     size = -(-len(candidates) // blocks)
     parts = []
     for start in _with_progress(range(0, len(candidates), size)):
         block, widths = (device.pad(a[start : start + size], size) for a in (candidates, ladder))
         arguments = (block, data.features, data.y, data.weights, widths, smoother, rule.criterion)
-        parts.append(device.call(search.surface, *arguments, time=data.time, shard=True))
+        parts.append(device.call(search.surface, *arguments, time=data.time))
     errors = np.concatenate(parts)[: len(candidates)]
     best = device.call(search.best_of, errors, candidates, np.arange(settings))
     return Surface(errors, ladder, int(best.candidate), int(best.bandwidth))

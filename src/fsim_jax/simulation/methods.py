@@ -30,7 +30,7 @@ _QUANTILES = (0.1, 0.5, 0.9)
 class Method(NamedTuple):
     """`estimate(replicate, key, **options)`, then `score(estimates, replicate, scenario, **options)` if given.
 
-    An iterative method is not `batched` on a CPU, where every replication would wait for the slowest.
+    A method that iterates or branches is not `batched` on a CPU, where every replication would pay for the slowest.
     A method `on_host` gets NumPy arrays, one replication at a time, and may call anything.
     """
 
@@ -302,7 +302,7 @@ def _score_shared(
 
 
 DEFAULT = Method(_default, score_forecasts, batched=False, check=_check_default)
-PRINTED_CENSORED = Method(_printed_censored, check=lambda kernel="gaussian", **_: kernel_named(kernel))
+PRINTED_CENSORED = Method(_printed_censored, batched=False, check=lambda kernel="gaussian", **_: kernel_named(kernel))
 SHARED_BANDWIDTH = Method(
     _shared_bandwidth,
     _score_shared,

@@ -14,12 +14,11 @@ from typing import Any
 
 import jax
 import pandas as pd
-from joblib import cpu_count
 from rich.console import Console
 from rich.progress import Progress
 
 from fsim_jax import __version__, _checks, _files
-from fsim_jax.core.execution import on_cpu, workspace_bytes
+from fsim_jax.core.execution import cores, on_cpu, workspace_bytes
 from fsim_jax.estimators import device
 from fsim_jax.simulation import chunks, config, figures, plugins, summary
 from fsim_jax.simulation.chunks import Chunk
@@ -95,7 +94,7 @@ def _remaining(study: Study, out: Path, chunk: int | None, memory: float | None)
 
 def _run_here(work: list[Chunk]) -> Iterator[tuple[Chunk, dict]]:
     """One chunk keeps about one core busy, so a CPU runs several at once. Host methods hold Python's lock."""
-    threads = min(cpu_count(), 8) if on_cpu() and jax.local_device_count() == 1 else 1
+    threads = min(cores(), 8) if on_cpu() and jax.local_device_count() == 1 else 1
     pool = ThreadPoolExecutor(threads)
     try:
         with device.computing():
