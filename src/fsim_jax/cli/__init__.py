@@ -10,16 +10,11 @@ from fsim_jax.cli.options import app
 
 def _configure_jax() -> None:
     """Settings that suit a short process. JAX reads them when it is imported, and the user's own values stand."""
-    from importlib.metadata import version
-
     from platformdirs import user_cache_path
 
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("fsim_jax")))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if version("jaxlib").startswith("0.10."):
-        # On small data compiling is the whole wait, and this release's older code generator is a third quicker.
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def _say(kind: str, message: Any) -> None:

@@ -37,14 +37,21 @@ class Operator(NamedTuple):
         return next(p for p in range(3) if len(polynomial.terms(directions, p)) == len(self.inverse))
 
 
+def _count_below(ordered: Array, limits: Array) -> Array:
+    """`searchsorted` as a matrix product, which on a few nodes is far quicker than a loop or a reduction."""
+    return ((ordered[None] < limits[:, None]).astype(limits.dtype) @ jnp.ones_like(ordered)).astype(jnp.int32)
+
+
 def _radius_holding(nodes: Array, mass: Array, amount: Array | float) -> Array:
     """The distance from each node within which `amount` of the mass lies."""
     upto = jnp.cumsum(mass)
     # Just short of the amount, so that rounding never decides whether whole rows reach it.
-    reached = upto[None] - (upto - mass)[:, None] >= 0.9973 * jnp.minimum(amount, upto[-1] / 2)
+    needed = upto - mass + 0.9973 * jnp.minimum(amount, upto[-1] / 2)
     # Where the shortest run that starts at each node and holds enough ends.
-    ends = jnp.where(reached, nodes[None], jnp.inf).min(axis=1)
-    return jnp.maximum(nodes[:, None] - nodes[None], ends[None] - nodes[:, None]).min(axis=1)
+    ends = take_rows(jnp.append(nodes, jnp.inf), _count_below(upto, needed))
+    # The best run is the last that is centred before the node, or the first after it.
+    after = _count_below((nodes + ends) / 2, nodes)
+    return jnp.minimum(nodes - take_rows(jnp.append(-jnp.inf, nodes), after), take_rows(ends, after) - nodes)
 
 
 def narrowest(mesh: Mesh, mass: Float[Array, "*G 1"], neighbours: Array | float) -> list[Array]:

@@ -15,6 +15,9 @@ T = TypeVar("T")
 # A CPU is fastest on pieces that stay in its caches; an accelerator wants them as large as will fit.
 _CPU_WORKSPACE_BYTES = 16 * 2**20
 _ACCELERATOR_MEMORY_SHARE = 1 / 16
+# JAX 0.10's older code generator compiles a fit a quarter quicker, in 600 MB less. Later releases have only one.
+_COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_OUTERMOST: dict[Callable, Callable] = {}
 
 
 def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
@@ -26,9 +29,16 @@ def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             with jax.default_matmul_precision("highest"):
                 return function(*args, **kwargs)
 
-        return jax.jit(precise, static_argnames=static)
+        nestable = jax.jit(precise, static_argnames=static)
+        _OUTERMOST[nestable] = jax.jit(precise, static_argnames=static, compiler_options=_COMPILER_OPTIONS)
+        return nestable
 
     return decorate
+
+
+def outermost(function: Callable[..., T]) -> Callable[..., T]:
+    """A compiled function with the options that JAX allows only outside all transformations. Others are unchanged."""
+    return _OUTERMOST.get(function, function)
 
 
 def is_traced(*values: Any) -> bool:

@@ -15,8 +15,7 @@ def divide(numerator: Array | float, denominator: Array) -> Array:
 
 
 def mean(values: Float[Array, "n ..."], weights: Rows) -> Array:
-    total = (weights * values).sum() if values.ndim == 1 else jnp.tensordot(weights, values, 1)
-    return divide(total, weights.sum())
+    return divide(jnp.tensordot(weights, values, 1), weights.sum())
 
 
 def deviation(values: Rows, weights: Rows) -> Array:

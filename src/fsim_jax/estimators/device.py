@@ -11,7 +11,7 @@ import scipy.linalg  # noqa: F401  (loads the BLAS that JAX's factorisations use
 from sklearn.utils import check_random_state
 from threadpoolctl import ThreadpoolController
 
-from fsim_jax.core.execution import padded_size
+from fsim_jax.core.execution import outermost, padded_size
 
 _LARGEST_BATCH = 65536
 
@@ -30,7 +30,7 @@ def computing() -> Iterator[None]:
 
 def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     with computing():
-        return jax.tree.map(np.asarray, function(*args, **kwargs))
+        return jax.tree.map(np.asarray, outermost(function)(*args, **kwargs))
 
 
 def padded_zeros(rows: int, columns: int, dtype: Any) -> np.ndarray:
