@@ -46,12 +46,7 @@ def search(task):
         features = X[:, 5::14] / X[:, 5::14].std()
         candidates /= (features @ candidates.T).std(axis=0)[:, None]
         call = partial(fj.grid_search, candidates, features, y, **rule)
-        measure(
-            US,
-            f"grid_search, {task}, n={n}",
-            lambda call=call: call().cv,
-            (9720, "pair"),
-        )
+        measure(US, f"grid_search, {task}, n={n}", lambda call=call: call().cv, (9720, "pair"))
         model = fj.SingleIndexRegressor(index="grid", degree=0, neighbors=rule.get("neighbors"))
         pairs = 1093 * (10 if task == "neighbours" else 12)
         measure(US, f"whole fit, {task}, n={n}", partial(model.fit, X, y), (pairs, "pair"), error(new, mean))

@@ -86,10 +86,7 @@ def backtest(estimator: Any, X: Any, y: Any, time: Any = None, cv: Any = 20) -> 
     rows = np.concatenate([test for _, test in splits])
     folds = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
     return Backtest(
-        rows,
-        folds,
-        values[rows],
-        np.concatenate([_held_out(estimator, X, values, times, *split) for split in splits]),
+        rows, folds, values[rows], np.concatenate([_held_out(estimator, X, values, times, *split) for split in splits])
     )
 
 

@@ -117,12 +117,7 @@ def nadaraya_watson(
     _checks.same_length(np.size(scores), "z", z=scores)
     queries, width = _like(_floats(at=at)[0], response), _bandwidths("bandwidth", bandwidth, response)
     return _smooth_at(
-        [scores],
-        response,
-        _weights(weights, response, scores),
-        [queries],
-        [width],
-        _smoother(kernel, degree=degree),
+        [scores], response, _weights(weights, response, scores), [queries], [width], _smoother(kernel, degree=degree)
     )
 
 
@@ -285,14 +280,7 @@ def refine_index(
     if kernel == "uniform":
         raise ValueError("kernel='uniform' has no gradient to follow; use a smooth kernel such as 'gaussian'.")
     return refine.refine(
-        direction,
-        matrix,
-        response,
-        share,
-        width,
-        smoother,
-        optimizer,
-        _checks.whole_number("max_steps", max_steps),
+        direction, matrix, response, share, width, smoother, optimizer, _checks.whole_number("max_steps", max_steps)
     )
 
 
@@ -356,10 +344,7 @@ def time_varying_nadaraya_watson(
     scores, response, times = _floats(z=z, y=y, u=u)
     _checks.same_length(np.size(scores), "z", z=scores, u=times)
     queries = [_like(values, response) for values in _floats(at_z=at_z, at_u=at_u)]
-    widths = [
-        _bandwidths("bandwidth", bandwidth, response),
-        _bandwidths("time_bandwidth", time_bandwidth, response),
-    ]
+    widths = [_bandwidths("bandwidth", bandwidth, response), _bandwidths("time_bandwidth", time_bandwidth, response)]
     smoother = _smoother(kernel, time_kernel, degree=degree)
     return _smooth_at([scores, times], response, _weights(weights, response, scores), queries, widths, smoother)
 

@@ -60,10 +60,7 @@ def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = Non
         for piece in pieces:
             ax.fill_between(at[piece], *band[piece].T, color=f"C{number}", alpha=0.2, linewidth=0)
             ax.plot(
-                at[piece],
-                index[piece],
-                color=f"C{number}",
-                label=f"index {number + 1}" if piece is pieces[0] else None,
+                at[piece], index[piece], color=f"C{number}", label=f"index {number + 1}" if piece is pieces[0] else None
             )
     ax.axhline(0, color="0.6", linewidth=0.7)
     if model.n_indices_ > 1:
@@ -82,14 +79,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, observed: response.Response
     shown &= ~observed.missing
     ax.plot(x[shown & seen], y[shown & seen], ".", color="0.35", alpha=0.6, markersize=5, label="observed")
     if not seen.all():
-        ax.plot(
-            x[shown & ~seen],
-            y[shown & ~seen],
-            "2",
-            color="C3",
-            alpha=0.7,
-            label="censored (true value is higher)",
-        )
+        ax.plot(x[shown & ~seen], y[shown & ~seen], "2", color="C3", alpha=0.7, label="censored (true value is higher)")
         ax.legend(fontsize="small")
 
 
@@ -135,10 +125,7 @@ def plot_cv(model: Any, ax: Axes | None = None) -> Axes:
         ax = _axes(ax, f"{label}: place in the list tried", "candidate, by rank", "Cross-validation surface")
         ranked = surface[np.argsort(surface.min(axis=1))][_thinned(len(surface), _MOST_POINTS)]
         image = ax.imshow(
-            ranked,
-            aspect="auto",
-            interpolation="nearest",
-            extent=(0.5, surface.shape[1] + 0.5, len(surface), 0),
+            ranked, aspect="auto", interpolation="nearest", extent=(0.5, surface.shape[1] + 0.5, len(surface), 0)
         )
         ax.figure.colorbar(image, ax=ax, label="criterion")
         return ax

@@ -51,13 +51,7 @@ def _verdict(errors: Comparison) -> str:
 
 
 def page(
-    model: IndexRegressor,
-    X: Any,
-    y: Any,
-    event: Any,
-    name: str,
-    summary: list[tuple[str, str]],
-    errors: Comparison,
+    model: IndexRegressor, X: Any, y: Any, event: Any, name: str, summary: list[tuple[str, str]], errors: Comparison
 ) -> str:
     """`X`, `y` and `event` are the training data, and `name` is the response's."""
     figures = [
@@ -68,22 +62,13 @@ def page(
             partial(plots.plot_cv, model),
             "It guides the bandwidth. It is not a test error, as the index saw the same rows.",
         ),
-        (
-            partial(plots.plot_residuals, model, X, y, event),
-            "A pattern here is something that the model misses.",
-        ),
+        (partial(plots.plot_residuals, model, X, y, event), "A pattern here is something that the model misses."),
         (partial(plots.plot_qq, model, X, y, event), "The intervals do not assume normal noise."),
     ]
     if isinstance(model, TimeVaryingSingleIndexRegressor):
         figures[2:2] = [
-            (
-                partial(plots.plot_drift, model, X, name=name),
-                "Time runs from the first row, at 0, to the last, at 1.",
-            ),
-            (
-                partial(plots.plot_drift_slices, model, X, name=name),
-                "Lines that coincide mean that nothing drifts.",
-            ),
+            (partial(plots.plot_drift, model, X, name=name), "Time runs from the first row, at 0, to the last, at 1."),
+            (partial(plots.plot_drift_slices, model, X, name=name), "Lines that coincide mean that nothing drifts."),
         ]
     title = html.escape(f"Single-index model of {name}")
     scores = {"This model": errors.model, "Ridge regression": errors.linear, "A constant": errors.constant}

@@ -105,12 +105,7 @@ def save(model: CurveRegressor, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"save takes a fitted fsim_jax regressor; found {type(model).__name__}.")
     check_is_fitted(model)
     arrays: dict[str, Any] = {}
-    description = {
-        "format": FORMAT,
-        "version": VERSION,
-        "written_by": __version__,
-        "model": _encode(model, arrays),
-    }
+    description = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": _encode(model, arrays)}
     with _files.replacing(path) as file:
         np.savez(file, description=np.frombuffer(json.dumps(description).encode(), np.uint8), **arrays)
 

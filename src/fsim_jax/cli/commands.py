@@ -74,8 +74,7 @@ def _present(model: Any, training: inputs.Training, options: Any, folds: int | N
             from fsim_jax.report import page
 
             _files.write_text(
-                options.report,
-                page(model, training.X, training.y, training.event, training.notes[0][1], rows, errors),
+                options.report, page(model, training.X, training.y, training.event, training.notes[0][1], rows, errors)
             )
             print(f"Wrote {options.report}", file=sys.stderr)
         against = f"ridge regression {errors.linear:.4g}, a constant {errors.constant:.4g}"
@@ -111,8 +110,7 @@ def demo(options: Any) -> None:
     options.report = options.report or next(name for name in names if not name.exists())
     _check_outputs(None, options.report)
     print(
-        "Fitting fat content to the Tecator spectra. The first run compiles, and later ones are quick.",
-        file=sys.stderr,
+        "Fitting fat content to the Tecator spectra. The first run compiles, and later ones are quick.", file=sys.stderr
     )
     data = fj.datasets.load_tecator()
     X = pd.DataFrame(data.X, columns=data.grid)
@@ -121,10 +119,7 @@ def demo(options: Any) -> None:
     notes = [
         ("Response", "fat (%)"),
         ("Source", "near-infrared spectra of meat, from a Tecator Infratec Food and Feed Analyzer"),
-        (
-            "Test MSE",
-            f"{error:.3g} on the last 55 spectra, whose fat has a variance of {data.y[160:].var():.3g}",
-        ),
+        ("Test MSE", f"{error:.3g} on the last 55 spectra, whose fat has a variance of {data.y[160:].var():.3g}"),
     ]
     _present(
         model,

@@ -72,11 +72,7 @@ def _describe_columns(
 def for_fitting(options: Any) -> Training:
     table = open_table(options)
     linear = _column_names(table, options.linear)
-    named = [
-        options.response,
-        *linear,
-        *_column_names(table, [name for name in (options.event, options.time) if name]),
-    ]
+    named = [options.response, *linear, *_column_names(table, [name for name in (options.event, options.time) if name])]
     if len({headers.find(table.header, name) for name in named}) < len(named):
         raise ValueError("One column is named in two of --response, --event, --time and --linear.")
     spans, ends = options.curve or [None], "hold" if options.hold_ends else "refuse"
@@ -101,13 +97,7 @@ def for_fitting(options: Any) -> Training:
         kept = ~np.isnan(y)
         notes.append(("Left out", f"{(~kept).sum():,} rows with no response"))
         X, y, event = X[kept], y[kept], None if event is None else event[kept]
-    source = {
-        "curve": options.curve,
-        "long": table.long,
-        "day_first": options.day_first,
-        "ends": ends,
-        "named": named,
-    }
+    source = {"curve": options.curve, "long": table.long, "day_first": options.day_first, "ends": ends, "named": named}
     return Training(
         X, y, event, [_grid_of(curve) for curve in curves] if len(curves) > 1 else None, linear, notes, source
     )

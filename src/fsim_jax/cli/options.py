@@ -13,8 +13,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 Data = Annotated[Path, Argument(help="A CSV, TSV, xlsx, Parquet or NumPy file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Curves = Annotated[
-    list[str] | None,
-    Option("--curve", metavar="FIRST:LAST", help="The curve's columns. Repeat it for several curves."),
+    list[str] | None, Option("--curve", metavar="FIRST:LAST", help="The curve's columns. Repeat it for several curves.")
 ]
 Long = Annotated[str | None, Option(metavar="ID,POSITION,VALUE", help="The columns of a long table.")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.")]
@@ -58,8 +57,7 @@ def fit(
     data: Data,
     response: Annotated[str, Option(metavar="COL", help="The column to predict.")],
     event: Annotated[
-        str | None,
-        Option(metavar="COL", help="1 or true where the response was seen, 0 or false where censored."),
+        str | None, Option(metavar="COL", help="1 or true where the response was seen, 0 or false where censored.")
     ] = None,
     time: Annotated[str | None, Option(metavar="COL", help="Dates or numbers. The link may then drift.")] = None,
     curve: Curves = None,
@@ -68,8 +66,7 @@ def fit(
     ] = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model.")] = None,
     report: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write an HTML report, with 10 folds unless --cv says otherwise."),
+        Path | None, Option(metavar="FILE", help="Write an HTML report, with 10 folds unless --cv says otherwise.")
     ] = None,
     cv: Annotated[int | None, Option(metavar="FOLDS", help="Measure the error on held-out rows.")] = None,
     as_json: Json = False,
@@ -116,8 +113,7 @@ def predict(
     survival: Annotated[str | None, Option(metavar="TIMES", help="Add the chance of outlasting these times.")] = None,
     id_column: Annotated[str | None, Option("--id", metavar="COL", help="Copy this column to the output.")] = None,
     time: Annotated[
-        str | None,
-        Option(metavar="COL", help="The times, if not in the column that the model was fitted with."),
+        str | None, Option(metavar="COL", help="The times, if not in the column that the model was fitted with.")
     ] = None,
     as_json: Json = False,
     curve: Curves = None,
@@ -136,8 +132,7 @@ def cut(
     data: Data,
     period: Annotated[str, Option(help="day, week, month, quarter, year, or a number of values.")] = "month",
     time: Annotated[
-        str | None,
-        Option(metavar="COL", help="The dates, or YEAR,MONTH columns. By default the first column."),
+        str | None, Option(metavar="COL", help="The dates, or YEAR,MONTH columns. By default the first column.")
     ] = None,
     value: Annotated[str | None, Option(metavar="COL", help="The values. By default the only other column.")] = None,
     summary: Annotated[str, Option(help="Of the next period: mean, median, max, min, sum, first or last.")] = "mean",

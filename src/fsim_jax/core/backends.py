@@ -9,14 +9,7 @@ from jaxtyping import Array, Float
 from fsim_jax.core import binned, dense, line, mesh, moments, shortcuts
 from fsim_jax.core import sorted as sorted_backend
 from fsim_jax.core.dense import Bandwidths, Points
-from fsim_jax.core.execution import (
-    apply_in_chunks,
-    compiled,
-    items_per_chunk,
-    map_in_chunks,
-    on_cpu,
-    take_rows,
-)
+from fsim_jax.core.execution import apply_in_chunks, compiled, items_per_chunk, map_in_chunks, on_cpu, take_rows
 from fsim_jax.core.moments import Rows
 from fsim_jax.core.smoother import Smoother
 

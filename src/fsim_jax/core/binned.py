@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from fsim_jax.core import polynomial
@@ -85,15 +86,17 @@ def widened_stencil(mesh: Mesh, bandwidth: Array, floors: list[Array], kernels: 
 
 def node_sums(stencil: Stencil, binned: Float[Array, "*G C"], degree: int, kernel_power: int = 1) -> Sums:
     """ΣK(d)ᵖ·dᵃ·column at each node, for exponents up to `degree`. The kernel factors, so axes go in turn."""
-    sums: Sums = {(): binned}
+    exponents: list[polynomial.Exponents] = [()]
+    sums = binned[None]
     for axis, (kernel, offset) in enumerate(zip(stencil.kernels, stencil.offsets, strict=True)):
         factors = jnp.stack([kernel**kernel_power * offset**power for power in range(degree + 1)])
-        sums = {
-            (*a, power): jnp.moveaxis(total, 0, axis)
-            for a, partial in sums.items()
-            for power, total in enumerate(jnp.tensordot(factors[: degree - sum(a) + 1], partial, (2, axis)))
-        }
-    return sums
+        # One product for all exponents compiles far quicker than one for each, though some go unused.
+        products = jnp.tensordot(factors, sums, (2, axis + 1))
+        kept = [(power, i) for i, a in enumerate(exponents) for power in range(degree + 1 - sum(a))]
+        powers, sources = np.array(kept).T
+        sums = jnp.moveaxis(products[powers, :, sources] if axis else products[:, :, 0], 1, axis + 1)
+        exponents = [(*exponents[i], power) for power, i in kept]
+    return dict(zip(exponents, sums, strict=True))
 
 
 def operator(stencil: Stencil, mass: Float[Array, "*G 1"], degree: int) -> Operator:
@@ -124,8 +127,7 @@ def values_and_slopes(smooth: Operator, binned: Float[Array, "*G 1"]) -> Float[A
 def squared_shares(smooth: Operator, binned: Float[Array, "*G C"]) -> Float[Array, "*G C"]:
     """Σ(lᵢ/wᵢ)²·columnᵢ at each node, where the fit is Σlᵢyᵢ."""
     sums = node_sums(smooth.stencil, binned, 2 * smooth.degree, kernel_power=2)
-    basis = polynomial.terms(len(smooth.stencil.kernels), smooth.degree)
-    matrix = jnp.stack([jnp.stack([sums[polynomial.term_product(a, b)] for b in basis]) for a in basis])
+    matrix = polynomial.moment_matrix(sums, smooth.degree)
     row = smooth.inverse[0][..., None]
     return jnp.maximum((row[:, None] * (matrix * row[None])).sum(axis=(0, 1)), 0)
 

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core import index, link, mesh, moments
-from fsim_jax.core.descent import descend
+from fsim_jax.core.descent import bin_at, descend
 from fsim_jax.core.execution import compiled, items_per_chunk, map_in_chunks, on_cpu
 from fsim_jax.core.fit import Fit, Sample, Settings, predict, repose
 from fsim_jax.core.link import UNBOUNDED
@@ -55,9 +55,8 @@ def refit(
     def corrected(y: Rows, estimate: index.Estimate) -> tuple[Fit, Rows]:
         points, linear = problem.project(estimate.coef, estimate.linear_coef)
         table = link.tabulate(points, y - linear, problem.weights, uncertainty.bandwidth, quadratic)
-        return small._replace(estimate=estimate, link=table), mesh.interpolate(table.mesh, table.table, points)[
-            :, 0
-        ] + linear
+        values = mesh.interpolate(table.mesh, table.table, points)[:, 0]
+        return small._replace(estimate=estimate, link=table), values + linear
 
     truth, mean = corrected(problem.y, fitted.estimate)
     plan = index.polishing(problem, shape, False, _REFIT_STEPS)._replace(tune=jnp.asarray(False))
@@ -89,13 +88,9 @@ def half_width(
 def drift_gains(keys: Array, sample: Sample, fitted: Fit, settings: Settings) -> Float[Array, " 1+B"]:
     """The share of the stationary block-CV error that a drift removes: in the data, then in each null draw."""
     problem, shape = repose(sample, fitted, None, settings), settings.shape(True)
-    points, linear = problem.project(fitted.estimate.coef, fitted.estimate.linear_coef)
-    y, pilot = problem.y - linear, shape.pilot(moments.count(problem.weights))
-    binning = link.bin_rows(points, problem.weights, shape, 1)
+    (binning, y), pilot = bin_at(problem, fitted.estimate, shape, 1), shape.pilot(moments.count(problem.weights))
     still = jnp.minimum(fitted.link.bandwidth, 2 * pilot).at[-1].set(UNBOUNDED)
-    residuals, own = link.fitted_residuals(
-        binning, link.smoother_at(binning, still, shape), y, binning.spread(y[:, None])
-    )
+    residuals, own = link.fitted_residuals(binning, link.smoother_at(binning, still, shape), y)
     # A drift is looked for in the residuals, so a wide window in the score adds no bias and much power.
     wide = jnp.maximum(still, 1.5 * pilot)
     ladder = jnp.stack([wide.at[-1].set(h) for h in (UNBOUNDED, *_DRIFT_BANDWIDTHS)])

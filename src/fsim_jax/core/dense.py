@@ -17,6 +17,8 @@ from fsim_jax.core.smoother import Smoother
 Points = Float[Array, "n coordinates"]
 Bandwidths = Float[Array, "H directions"]
 
+_FEW_COORDINATES = 8
+
 
 class Window(NamedTuple):
     """What a tile of queries sees at one bandwidth. Observation weights are not yet applied."""
@@ -26,10 +28,23 @@ class Window(NamedTuple):
     nearest: Float[Array, "tile n"]
 
 
-def _differences(points: Points, at: Points, directions: int) -> list[Array]:
+def _squared_distances(points: Points, at: Points, allowed: Bool[Array, "tile n"]) -> Float[Array, "tile n"]:
+    def directly() -> Array:
+        return ((points[None] - at[:, None]) ** 2).sum(axis=2)
+
+    if points.shape[1] <= _FEW_COORDINATES:
+        return directly()
+    # Inner products are far quicker, but cancel for rows that are close. Twins must stay at distance 0.
+    sizes = (points**2).sum(axis=1)[None] + (at**2).sum(axis=1)[:, None]
+    squared = sizes - 2 * at @ points.T
+    close = allowed & (squared <= jnp.finfo(at.dtype).eps ** 0.3 * sizes)
+    return lax.cond(close.any(), directly, lambda: squared)
+
+
+def _differences(points: Points, at: Points, allowed: Bool[Array, "tile n"], directions: int) -> list[Array]:
     if points.shape[1] == directions:
         return [points[None, :, d] - at[:, d, None] for d in range(directions)]
-    squared = ((points[None] - at[:, None]) ** 2).sum(axis=2)
+    squared = _squared_distances(points, at, allowed)
     return [jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)]
 
 
@@ -59,10 +74,10 @@ def over_windows(
 
     def on_tile(tile: tuple[Array, Array, Any]) -> Any:
         query, place, extra = tile
-        differences = _differences(points, query, directions)
-        allowed = jnp.broadcast_to((weights > 0)[None], differences[0].shape)
+        allowed = jnp.broadcast_to((weights > 0)[None], (len(query), rows))
         if leave_out is not None:
             allowed &= jnp.abs(jnp.arange(rows)[None] - place[:, None]) > leave_out
+        differences = _differences(points, query, allowed, directions)
         distance: Any = jnp.abs(differences[0])
         if directions > 1:
             distance = sum((d * (bandwidths[0, 0] / h)) ** 2 for d, h in zip(differences, bandwidths[0], strict=True))

@@ -56,6 +56,12 @@ class Estimate(NamedTuple):
     deviance: Array
 
 
+def bin_at(problem: Problem, estimate: Estimate, shape: Shape, detail: int) -> tuple[Binning, Rows]:
+    """The rows on a mesh of their scores, and the response less its linear part."""
+    points, linear = problem.project(estimate.coef, estimate.linear_coef)
+    return link.bin_rows(points, problem.weights, shape, detail), problem.y - linear
+
+
 class Plan(NamedTuple):
     """How long to descend. With `tune`, the prior and the bandwidth, within its limits, are chosen on the way."""
 
@@ -97,11 +103,7 @@ def scaled_by_slopes(
 
 
 def jacobian(
-    problem: Problem,
-    columns: Float[Array, "n p+q"],
-    cells: mesh.Cells,
-    means: Array,
-    slopes: Float[Array, "n k"],
+    problem: Problem, columns: Float[Array, "n p+q"], cells: mesh.Cells, means: Array, slopes: Float[Array, "n k"]
 ) -> Float[Array, "n kp+q"]:
     """How each row's fit moves with the coefficients, from what the link's point leaves of its columns."""
     return scaled_by_slopes(columns - problem.centre[None] - mesh.read(cells, means), slopes, problem.size)
@@ -176,13 +178,7 @@ def _solve(
     coef = whiten(coef, problem.covariance)
     step = jnp.append(coef.T.ravel() - current, linear_coef - estimate.linear_coef)
     solution = Estimate(
-        coef,
-        linear_coef,
-        support,
-        estimate.bandwidth,
-        best.prior,
-        best.precision[: problem.size],
-        best.deviance,
+        coef, linear_coef, support, estimate.bandwidth, best.prior, best.precision[: problem.size], best.deviance
     )
     solution = jax.tree.map(lambda new, old: new.astype(old.dtype), solution, estimate)
     return solution, divide(step @ gram @ step * rows, squares).astype(problem.y.dtype), best.root
@@ -205,9 +201,7 @@ def descend(problem: Problem, start: Estimate, plan: Plan, shape: Shape) -> Esti
 
     def advance(state: _State) -> _State:
         estimate = state.estimate
-        points, linear = problem.project(estimate.coef, estimate.linear_coef)
-        y = problem.y - linear
-        binning = link.bin_rows(points, problem.weights * state.resistant, shape, detail)
+        binning, y = bin_at(problem._replace(weights=problem.weights * state.resistant), estimate, shape, detail)
         tune = plan.tune & ((state.steps == 0) | (state.settled == 1) & small_sample)
         bandwidth = lax.cond(
             tune & (shape.timed | (plan.narrowest < plan.widest)),

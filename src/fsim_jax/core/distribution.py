@@ -1,6 +1,6 @@
 """The law of a new response: Beran's estimate for the scaled residuals, around the fitted mean."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -108,16 +108,9 @@ def describe(
 @compiled("settings")
 def of_fit(sample: Sample, fitted: Fit, uncertainty: Uncertainty, settings: Settings) -> Distribution:
     """The law about an index model's mean. Censored times keep their events, and are not cut at the horizon."""
-    residuals = (sample.y - fitted.response) / fitted.frame.y_scale + uncertainty.residuals
+    residuals = (sample.y - fitted.response) / fitted.frame.y_scale + uncertainty.forecast_errors
     points, shape = place(fitted, sample.columns, sample.time)[0], settings.shape(sample.time is not None)
     return describe(points, uncertainty.risk, residuals, sample.event, sample.weights, shape)
-
-
-def risk_of(fitted: Fit, points: Any, mean: Any) -> Any:
-    """`risk_scores` for new rows."""
-    if points.shape[1] == 1 and not len(fitted.estimate.linear_coef):
-        return points[:, 0]
-    return (mean - fitted.frame.y_centre) / fitted.frame.y_scale
 
 
 def _local_quantiles(distribution: Distribution, points: Points, risk: Array, table: Float[Array, "G Q"]) -> Array:

@@ -1,6 +1,6 @@
 """The whole default fit, as one pure function of fixed-shape arrays."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from fsim_jax.core import censoring, index, link, moments, outliers, ridge
 from fsim_jax.core.censoring import Method
 from fsim_jax.core.dense import Points
-from fsim_jax.core.descent import SMALL_SAMPLE, Estimate, Problem, descend, outer_sum
+from fsim_jax.core.descent import SMALL_SAMPLE, Estimate, Problem, bin_at, descend, outer_sum
 from fsim_jax.core.execution import compiled, items_per_chunk, sum_in_chunks, take_rows
 from fsim_jax.core.link import UNBOUNDED, Choice, Link, Shape
 from fsim_jax.core.moments import Rows, divide
@@ -136,23 +136,23 @@ def _search(problem: Problem, shape: Shape) -> Estimate:
     return index.search(subsample, shape._replace(series=False))
 
 
-def risk_scores(problem: Problem, estimate: Estimate, shape: Shape) -> Rows:
-    """The one number that censoring and the noise are conditioned on: the score, or else the fitted value."""
-    if shape.directions == 1 and not len(estimate.linear_coef):
-        return problem.project(estimate.coef, estimate.linear_coef)[0][:, 0]
-    return problem.y - index.residuals_of(problem, estimate, shape)
+def risk_of(frame: Frame, estimate: Estimate, points: Any, means: Any) -> Any:
+    """The one number that censoring and the noise are conditioned on: the score, or else the standardised mean."""
+    if points.shape[1] == 1 and not len(estimate.linear_coef):
+        return points[:, 0]
+    return (means - frame.y_centre) / frame.y_scale
 
 
 def _fit_link(problem: Problem, estimate: Estimate, shape: Shape, searched: bool) -> tuple[Link, link.Choice]:
-    points, linear = problem.project(estimate.coef, estimate.linear_coef)
-    binning = link.bin_rows(points, problem.weights, shape, 2 if len(linear) <= SMALL_SAMPLE else 3)
-    y = link.without_outliers(binning, problem.y - linear, estimate.bandwidth, shape)
+    small = len(problem.y) <= SMALL_SAMPLE
+    binning, y = bin_at(problem, estimate, shape, 2 if small else 3)
+    y = link.without_outliers(binning, y, estimate.bandwidth, shape)
     # The search has weighed a line against a curve with the index's freedom counted, which CV here cannot.
-    straight = index.is_linear(estimate) & (searched and shape.degree > 0 and len(linear) <= SMALL_SAMPLE)
+    straight = index.is_linear(estimate) & (searched and shape.degree > 0 and small)
     narrowest = jnp.where(straight, UNBOUNDED, 0).astype(y.dtype)
     choice = link.choose_bandwidth(binning, y, shape, estimate.bandwidth, narrowest, jnp.asarray(UNBOUNDED, y.dtype))
     y = link.sharpened(binning, y, choice.bandwidth, shape)
-    return link.tabulate(points, y, problem.weights, choice.bandwidth, shape), choice
+    return link.tabulate(binning.points, y, problem.weights, choice.bandwidth, shape), choice
 
 
 @compiled("settings")
@@ -200,7 +200,7 @@ def fit(
         def alternate(turn: Array, state: tuple[Problem, Estimate]) -> tuple[Problem, Estimate]:
             problem, estimate = state
             means = frame.in_units(problem.y - index.residuals_of(problem, estimate, descent_shape))
-            risk = risk_scores(problem, estimate, descent_shape)
+            risk = risk_of(frame, estimate, problem.project(estimate.coef, estimate.linear_coef)[0], means)
             response = censoring.doubly_robust_response(lifetimes.line, risk, jnp.minimum(means, horizon))
             problem = problem._replace(y=(response - frame.y_centre) / frame.y_scale, weights=sample.weights * trust)
             return problem, lax.cond(turn < rounds, improve, lambda _, same: same, problem, estimate)

@@ -6,7 +6,7 @@ from jax import lax
 from jaxtyping import Array
 
 from fsim_jax.core import link, moments, starts
-from fsim_jax.core.descent import Estimate, Plan, Problem, descend, whiten
+from fsim_jax.core.descent import Estimate, Plan, Problem, bin_at, descend, whiten
 from fsim_jax.core.link import UNBOUNDED, Shape
 from fsim_jax.core.moments import Rows
 
@@ -63,9 +63,7 @@ def linear_part(problem: Problem, estimate: Estimate, shape: Shape) -> Estimate:
 
 
 def residuals_of(problem: Problem, estimate: Estimate, shape: Shape) -> Rows:
-    points, linear = problem.project(estimate.coef, estimate.linear_coef)
-    binning = link.bin_rows(points, problem.weights, shape, 1)
-    y = problem.y - linear
+    binning, y = bin_at(problem, estimate, shape, 1)
     smooth = link.smoother_at(binning, estimate.bandwidth, shape)
     return link.left_out_residuals(binning, smooth, y, shape._replace(series=False))
 

@@ -116,15 +116,18 @@ def _block_residuals(binning: Binning, smooth: binned.Operator, residuals: Rows,
     return apply_in_chunks(of_chunk, rows, items_per_chunk(16 * most))
 
 
-def fitted_residuals(binning: Binning, smooth: binned.Operator, y: Rows, binned_y: Array) -> tuple[Rows, Rows]:
-    """Each row's residual, and its share in its own fit."""
+def fitted_residuals(
+    binning: Binning, smooth: binned.Operator, y: Rows, binned_y: Array | None = None
+) -> tuple[Rows, Rows]:
+    """Each row's residual, and its share in its own fit. `binned_y` saves spreading y again."""
+    binned_y = binning.spread(y[:, None]) if binned_y is None else binned_y
     fitted = mesh.read(binning.cells, binned.coefficients(smooth, binned_y)[0])[:, 0]
     return y - fitted, binned.self_influence(smooth, binning.cells, binning.weights)
 
 
 def left_out_residuals(binning: Binning, smooth: binned.Operator, y: Rows, shape: Shape) -> Rows:
     """Residuals from fits without the row or, in a series, without the block around it."""
-    residuals, own = fitted_residuals(binning, smooth, y, binning.spread(y[:, None]))
+    residuals, own = fitted_residuals(binning, smooth, y)
     if shape.series:
         return _block_residuals(binning, smooth, residuals, jnp.arange(len(y)))
     return residuals / (1 - own)
@@ -192,10 +195,10 @@ def without_outliers(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) 
     multiple = jnp.maximum(3, outliers.cut_off(binning.weights))
 
     def clip(_: int, cleaned: Rows) -> Rows:
-        residuals, own = fitted_residuals(binning, smooth, cleaned, binning.spread(cleaned[:, None]))
+        residuals, own = fitted_residuals(binning, smooth, cleaned)
         others = cleaned - residuals / (1 - own)
         squares = (cleaned - others) ** 2
-        beyond_local, own = fitted_residuals(binning, wide, squares, binning.spread(squares[:, None]))
+        beyond_local, own = fitted_residuals(binning, wide, squares)
         variance = jnp.maximum(squares - beyond_local / (1 - own), moments.mean(squares, binning.weights))
         return jnp.clip(y, others - multiple * jnp.sqrt(variance), others + multiple * jnp.sqrt(variance))
 
@@ -205,9 +208,9 @@ def without_outliers(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) 
 
 def sharpened(binning: Binning, y: Rows, bandwidth: Array, shape: Shape) -> Rows:
     """Add back the broad part of what smoothing takes away, so that the link has no bias on average."""
-    residuals, _ = fitted_residuals(binning, smoother_at(binning, bandwidth, shape), y, binning.spread(y[:, None]))
+    residuals, _ = fitted_residuals(binning, smoother_at(binning, bandwidth, shape), y)
     broad = smoother_at(binning, _BROAD * bandwidth, shape)
-    return y + residuals - fitted_residuals(binning, broad, residuals, binning.spread(residuals[:, None]))[0]
+    return y + residuals - fitted_residuals(binning, broad, residuals)[0]
 
 
 def tabulate(points: Points, y: Rows, weights: Rows, bandwidth: Array, shape: Shape) -> Link:

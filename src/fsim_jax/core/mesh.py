@@ -13,6 +13,8 @@ from fsim_jax.core.execution import compiled, take_rows
 from fsim_jax.core.moments import Rows
 
 _EVEN_WITHIN_DEVIATIONS = 4.0
+# Up to this, a matrix product bins quicker than adding row by row.
+_NODES_PER_COLUMN = 3
 
 
 class Axis(NamedTuple):
@@ -72,9 +74,14 @@ def locate(mesh: Mesh, points: Float[Array, "n D"]) -> Cells:
 
 def spread(mesh: Mesh, cells: Cells, columns: Float[Array, "n C"]) -> Float[Array, "*G C"]:
     """Linear binning: each row is split among the corners of its cell."""
-    totals = jnp.zeros((math.prod(shape_of(mesh)), columns.shape[1]), columns.dtype)
-    for corner, share in zip(*cells, strict=True):
-        totals = totals.at[corner].add(share[:, None] * columns, mode="promise_in_bounds", wrap_negative_indices=False)
+    nodes = math.prod(shape_of(mesh))
+    if nodes <= _NODES_PER_COLUMN * columns.shape[1]:
+        matrix = sum(share[None] * (c[None] == jnp.arange(nodes)[:, None]) for c, share in zip(*cells, strict=True))
+        return (matrix @ columns).reshape(*shape_of(mesh), -1)
+    totals = jnp.zeros((nodes, columns.shape[1]), columns.dtype)
+    corners, shares = (jnp.stack(part, axis=1) for part in cells)
+    parts = shares[:, :, None] * columns[:, None]
+    totals = totals.at[corners].add(parts, mode="promise_in_bounds", wrap_negative_indices=False)
     return totals.reshape(*shape_of(mesh), -1)
 
 

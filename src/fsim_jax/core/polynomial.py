@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -25,10 +26,6 @@ def terms(directions: int, degree: int) -> list[Exponents]:
     return sorted((a for a in every if sum(a) <= degree), key=lambda a: (sum(a), [-power for power in a]))
 
 
-def term_product(first: Exponents, second: Exponents) -> Exponents:
-    return tuple(a + b for a, b in zip(first, second, strict=True))
-
-
 def monomial(offsets: Sequence[Array], exponents: Exponents) -> Array | int:
     return math.prod(offset**power for offset, power in zip(offsets, exponents, strict=True) if power)
 
@@ -39,17 +36,23 @@ def is_filled(total_weight: Array) -> Array:
     return total_weight > limits.tiny / limits.eps**0.5
 
 
+def moment_matrix(moments: Sums, degree: int) -> Array:
+    """The sum for each product of two terms, with shape (terms, terms, ...)."""
+    basis, place = terms(len(next(iter(moments))), degree), {a: i for i, a in enumerate(moments)}
+    products = np.array([[place[tuple(np.add(a, b))] for b in basis] for a in basis])
+    stacked = jnp.stack(list(moments.values()))
+    return stacked[products] if degree else stacked[None]
+
+
 def inverse_moments(moments: Sums, degree: int) -> Array:
     """The inverse of the ridged moment matrix, of shape (terms, terms, ...). Zero in an empty window."""
     basis = terms(len(next(iter(moments))), degree)
     filled = is_filled(moments[basis[0]])
     scale = lax.stop_gradient(1 / jnp.where(filled, moments[basis[0]], 1))
 
-    def entry(a: Exponents, b: Exponents) -> Array:
-        ridge = RIDGE if a == b and any(a) else 0
-        return jnp.where(filled, (moments[term_product(a, b)] + ridge) * scale, float(a == b))
-
-    matrix = jnp.stack([jnp.stack([entry(a, b) for b in basis]) for a in basis])
+    diagonal = np.eye(len(basis), dtype=scale.dtype).reshape(len(basis), len(basis), *[1] * scale.ndim)
+    ridge = RIDGE * diagonal * (1 - diagonal[:1])
+    matrix = jnp.where(filled[None, None], (moment_matrix(moments, degree) + ridge) * scale[None, None], diagonal)
     # The sweep operator is elementwise over the queries, where a batched LAPACK call would loop over them.
     place = jnp.arange(len(basis)).reshape(-1, *[1] * scale.ndim)
 

@@ -31,10 +31,7 @@ def margin(
 
     def of_window(window: Window) -> Margin:
         shares = dense.row_shares(window, weights, smoother.degree)
-        variance, freedom = (
-            shares**2 @ residuals**2,
-            divide((shares**2).sum(axis=1) ** 2, (shares**4).sum(axis=1)),
-        )
+        variance, freedom = (shares**2 @ residuals**2, divide((shares**2).sum(axis=1) ** 2, (shares**4).sum(axis=1)))
         if smoother.blocked:
             variance, freedom = ((shares @ waves) ** 2).sum(axis=1), jnp.minimum(freedom, wave_count(weights))
         return Margin(centre + shares @ (y - centre), variance, jnp.maximum(freedom, 2), jnp.zeros_like(variance))

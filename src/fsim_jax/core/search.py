@@ -106,11 +106,7 @@ def best_of(cv: Float[Array, "C H"], candidates: Float[Array, "C p"], settings: 
 
 @compiled()
 def local_criterion(
-    residuals: Float[Array, "H n"],
-    scores: Rows,
-    weights: Rows,
-    at: Float[Array, " m"],
-    bandwidths: Float[Array, " H"],
+    residuals: Float[Array, "H n"], scores: Rows, weights: Rows, at: Float[Array, " m"], bandwidths: Float[Array, " H"]
 ) -> Float[Array, "m H"]:
     """The mean squared leave-out residual of the rows within each bandwidth of a score. Infinite with none."""
 

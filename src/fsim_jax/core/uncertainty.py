@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri, stdtrit
 
-from fsim_jax.core import binned, descent, link, mesh, moments
-from fsim_jax.core.descent import Problem, outer_sum
+from fsim_jax.core import binned, descent, index, link, mesh, moments
+from fsim_jax.core.descent import Problem, bin_at, outer_sum
 from fsim_jax.core.execution import apply_in_chunks, compiled, items_per_chunk, sum_in_chunks
-from fsim_jax.core.fit import Fit, Sample, Settings, place, repose, risk_scores
+from fsim_jax.core.fit import Fit, Sample, Settings, place, repose, risk_of
 from fsim_jax.core.link import Binning, Shape
 from fsim_jax.core.moments import Rows, divide
 
@@ -36,6 +36,8 @@ class Uncertainty(NamedTuple):
     """Of the indices' coefficients, one index after another, then of the linear ones."""
     residuals: Rows
     """Each row's residual as if it had been left out of the link and of the index."""
+    forecast_errors: Rows
+    """The same about the sharpened link, which is what predicts."""
     risk: Rows
 
 
@@ -81,16 +83,11 @@ def _link_variance(binning: Binning, smooth: binned.Operator, residuals: Rows, s
     """Σl²e² at each node, or its long-run version for a series, beside its degrees of freedom."""
     weights, rows = binning.weights, moments.count(binning.weights)
     wide = link.smoother_at(binning, 2 * shape.pilot(rows), shape._replace(degree=0))
-    noise = (
-        residuals**2 - link.fitted_residuals(binning, wide, residuals**2, binning.spread(residuals[:, None] ** 2))[0]
-    )
+    noise = residuals**2 - link.fitted_residuals(binning, wide, residuals**2)[0]
     columns = weights[:, None] * jnp.stack([jnp.ones_like(noise), residuals**2, noise], axis=1)
     shares, own, pooled = jnp.moveaxis(binned.squared_shares(smooth, binning.spread(columns)), -1, 0)
     # A few small residuals must not make a short interval, so they are averaged with a wider window's.
-    variance, freedom = (
-        (1 - _POOLED) * own + _POOLED * pooled,
-        jnp.maximum(divide(1 / (1 - _POOLED), shares), 2),
-    )
+    variance, freedom = ((1 - _POOLED) * own + _POOLED * pooled, jnp.maximum(divide(1 / (1 - _POOLED), shares), 2))
     if shape.series:
 
         def spread(chunk: tuple, share: Rows) -> Array:
@@ -171,11 +168,11 @@ def assess(
     """What `margin` needs. Without `corrected`, the link keeps its bias, as in the papers' theorems."""
     problem, estimate = repose(sample, fitted, None, settings), fitted.estimate
     shape = settings.shape(sample.time is not None)
-    points, linear = problem.project(estimate.coef, estimate.linear_coef)
-    y, pilot = problem.y - linear, shape.pilot(moments.count(problem.weights))
-    binning = link.bin_rows(points, problem.weights, shape, 3)
+    (binning, y), pilot = bin_at(problem, estimate, shape, 3), shape.pilot(moments.count(problem.weights))
     smooth = link.smoother_at(binning, fitted.link.bandwidth, shape)
     residuals = link.left_out_residuals(binning, smooth, y, shape)
+    plain, _ = link.fitted_residuals(binning, smooth, y)
+    sharpening = mesh.read(binning.cells, fitted.link.table[..., :1])[:, 0] - (y - plain)
 
     sloped = link.smoother_at(binning, jnp.maximum(fitted.link.bandwidth, pilot), shape._replace(degree=1))
     means = descent.conditional_means(problem, binning, sloped)
@@ -196,17 +193,15 @@ def assess(
     noise = _link_variance(binning, smooth, unbiased / jnp.sqrt(1 - leverage), shape)
     width = binned.along(smooth.stencil.bandwidths[0], 0, shape.directions)[..., None]
     table = jnp.concatenate([correction, noise, 0.3 * noise[..., :1] / width**2], axis=-1)
-    risk = risk_scores(problem, estimate, shape.for_descent())
-    return Uncertainty(bandwidth, table, means, covariance.astype(y.dtype), residuals / (1 - leverage), risk)
+    forecasts = fitted.frame.in_units(problem.y - index.residuals_of(problem, estimate, shape.for_descent()))
+    risk = risk_of(fitted.frame, estimate, binning.points, forecasts)
+    left_out = residuals / (1 - leverage)
+    return Uncertainty(bandwidth, table, means, covariance.astype(y.dtype), left_out, left_out - sharpening, risk)
 
 
 @compiled("settings")
 def margin(
-    fitted: Fit,
-    uncertainty: Uncertainty,
-    columns: Float[Array, "m p+q"],
-    time: Array | None,
-    settings: Settings,
+    fitted: Fit, uncertainty: Uncertainty, columns: Float[Array, "m p+q"], time: Array | None, settings: Settings
 ) -> Margin:
     """The parts of the interval for the mean at new rows, in the response's units."""
     shape, size = settings.shape(time is not None), len(fitted.estimate.coef)
@@ -232,10 +227,7 @@ def margin(
     variance *= 1 + (((points - edges) / uncertainty.bandwidth[None]) ** 2).sum(axis=1)
     square = fitted.frame.y_scale**2
     return Margin(
-        fitted.frame.in_units(value + correction + linear),
-        square * variance,
-        freedom,
-        square * index_variance,
+        fitted.frame.in_units(value + correction + linear), square * variance, freedom, square * index_variance
     )
 
 
@@ -245,9 +237,7 @@ def largest_deviations(
 ) -> Float[Array, " draws"]:
     """Draws of the largest standardised error of the corrected link over its whole mesh."""
     problem, shape = repose(sample, fitted, None, settings), settings.shape(sample.time is not None)
-    binning = link.bin_rows(
-        problem.project(fitted.estimate.coef, fitted.estimate.linear_coef)[0], problem.weights, shape, 2
-    )
+    binning, _ = bin_at(problem, fitted.estimate, shape, 2)
     smooth = link.smoother_at(binning, uncertainty.bandwidth, shape._replace(degree=2))
     variance = binning.spread((binning.weights * uncertainty.residuals**2)[:, None])
     noise = jnp.sqrt(variance) * jax.random.normal(key, (*variance.shape[:-1], _BAND_DRAWS), variance.dtype)

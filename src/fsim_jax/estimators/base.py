@@ -92,9 +92,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
             delattr(self, name)
         _checks.one_of("censoring", self.censoring, ("doubly_robust", "ipcw", "synthetic"))
         _checks.one_of(
-            "dtype",
-            self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name,
-            ("float64", "float32"),
+            "dtype", self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name, ("float64", "float32")
         )
         owner = type(self).__name__
         self._layout, inputs = layout.describe(X, self.grid, linear, time_column, self.preprocessor, owner)
@@ -219,9 +217,7 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
             )
 
         table = np.where(
-            at < self._lowest(),
-            1.0,
-            device.in_batches(chances, noise.points, noise.risk, noise.centre, largest=4096),
+            at < self._lowest(), 1.0, device.in_batches(chances, noise.points, noise.risk, noise.centre, largest=4096)
         )
         if times is not None or return_array:
             return table

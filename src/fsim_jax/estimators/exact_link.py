@@ -49,8 +49,7 @@ class ExactLink(NamedTuple):
     def bootstrap_errors(self, at: np.ndarray, residuals: np.ndarray, keys: np.ndarray) -> np.ndarray:
         rows = (keys, self.points, residuals, self.weights)
         return device.in_batches(
-            lambda batch: sandwich.bootstrap_errors(*rows, batch, self.bandwidth, self.smoother),
-            self._cast(at),
+            lambda batch: sandwich.bootstrap_errors(*rows, batch, self.bandwidth, self.smoother), self._cast(at)
         )
 
     def _cast(self, at: np.ndarray) -> np.ndarray:

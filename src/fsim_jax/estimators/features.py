@@ -1,20 +1,24 @@
 """From curves to the core's columns: their inner products with a basis, then the linear covariates."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from fsim_jax.core import basis
+from fsim_jax.core.execution import T, cores
 from fsim_jax.estimators import device
-from fsim_jax.estimators.layout import Inputs, Layout
+from fsim_jax.estimators.layout import Inputs, Layout, by_curve
 
 BASES = ("bspline", "fourier", "pca", "identity")
 MOST_COEFFICIENTS = 2000
 SMALLEST_BASIS = 12
 _RICH_BASIS = 100
 _GRID_BASIS = 7
-_BLOCK_NUMBERS = 2**16
+_BLOCK_NUMBERS = 2**17
+_FEWEST_BLOCK_ROWS = 128
 
 
 class Features(NamedTuple):
@@ -37,30 +41,39 @@ class Features(NamedTuple):
         return np.sqrt(np.maximum(((coef @ gram) * coef).sum(axis=-1), 0))
 
     def columns(self, inputs: Inputs, dtype: Any, order: np.ndarray | None = None) -> np.ndarray:
-        """With rows padded to a bucket. Blocks of rows keep the temporaries small."""
+        """With rows padded to a bucket."""
         rows = len(inputs.curves)
         result = device.padded_zeros(rows, self.size + len(self.linear_scale), dtype)
         projection = self.quadrature[:, None] * self.functions
-        for block in _blocks(inputs.curves):
+
+        def fill(block: slice) -> None:
             source = block if order is None else order[block]
             result[:rows][block, : self.size] = (inputs.curves[source] - self.centre) @ projection
             result[:rows][block, self.size :] = (inputs.linear[source] - self.linear_centre) / self.linear_scale
+
+        _over_blocks(fill, inputs.curves)
         return result
 
 
-def _blocks(curves: np.ndarray) -> list[slice]:
-    step = max(1, _BLOCK_NUMBERS // max(curves.shape[1], 1))
-    return [slice(start, start + step) for start in range(0, len(curves), step)]
+def _over_blocks(function: Callable[[slice], T], values: np.ndarray) -> list[T]:
+    """Blocks of rows keep the temporaries small, and let every core work."""
+    step = max(_FEWEST_BLOCK_ROWS, _BLOCK_NUMBERS // max(values.shape[1], 1))
+    blocks = [slice(start, start + step) for start in range(0, len(values), step)]
+    if len(blocks) <= 2:
+        return list(map(function, blocks))
+    with device.computing(), ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(function, blocks))
 
 
 def _centre_and_variance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By column, about the first row, so that a constant column has a variance of exactly 0."""
-    total, squares = np.zeros(values.shape[1]), np.zeros(values.shape[1])
-    for block in _blocks(values):
+
+    def sums(block: slice) -> list[np.ndarray]:
         shifted = values[block] - values[0].astype(float)
-        total += np.ones(len(shifted)) @ shifted
-        squares += np.einsum("ij,ij->j", shifted, shifted)
-    return values[0] + total / len(values), np.maximum(squares / len(values) - (total / len(values)) ** 2, 0)
+        return [np.ones(len(shifted)) @ shifted, np.einsum("ij,ij->j", shifted, shifted)]
+
+    mean, square = np.sum(_over_blocks(sums, values), axis=0) / len(values)
+    return values[0] + mean, np.maximum(square - mean**2, 0)
 
 
 def is_plain(layout: Layout, basis_name: str, n_basis: int | None) -> bool:
@@ -129,18 +142,14 @@ def build(
     elif plain:
         functions = np.diag(np.where(variance > 0, 1 / np.sqrt(np.where(variance > 0, variance, 1)), 0))
     else:
-        edges = np.cumsum([len(grid) for grid in layout.model_grids])[:-1]
-        parts = zip(np.split(inputs.curves, edges, axis=1), layout.model_grids, strict=True)
+        parts = by_curve(inputs.curves, layout.model_grids)
         bases = [_basis_of(curves, grid, basis_name, n_basis, for_grid) for curves, grid in parts]
         # Every curve gets the same total variance, so that its units do not matter.
-        spreads = [np.sqrt(part.sum()) or np.inf for part in np.split(quadrature * variance, edges)]
+        spreads = [np.sqrt(part.sum()) or np.inf for part, _ in by_curve(quadrature * variance, layout.model_grids)]
         functions = block_diag(*(part.functions / spread for part, spread in zip(bases, spreads, strict=True)))
         roughness = None if for_grid else np.concatenate([part.roughness for part in bases])
     return Features(functions, quadrature, roughness, centre, linear_centre, np.sqrt(linear_variance))
 
 
 def derivatives(curves: np.ndarray, layout: Layout, order: int, n_basis: int | None = None) -> np.ndarray:
-    parts = np.split(curves, np.cumsum([len(grid) for grid in layout.model_grids])[:-1], axis=1)
-    return np.hstack(
-        [basis.derivative(part, grid, order, n_basis) for part, grid in zip(parts, layout.model_grids, strict=True)]
-    )
+    return np.hstack([basis.derivative(*part, order, n_basis) for part in by_curve(curves, layout.model_grids)])

@@ -90,11 +90,7 @@ class FunctionalKernelRegressor(CurveRegressor):
         if self.n_basis is not None and self.metric != "derivative":
             raise ValueError("n_basis smooths the derivatives, so it needs metric='derivative'.")
         quadrature = features.quadrature_of(self._layout, curves.shape[1] == 1)
-        self._centre, self._embedding, self._derivative = (
-            curves.mean(axis=0, dtype=float),
-            np.sqrt(quadrature),
-            None,
-        )
+        self._centre, self._embedding, self._derivative = (curves.mean(axis=0, dtype=float), np.sqrt(quadrature), None)
         if self.metric == "pca":
             size = _checks.whole_number("n_components", self.n_components)
             self._embedding = quadrature[:, None] * basis.principal_components(curves, quadrature, size).functions
@@ -120,11 +116,7 @@ class FunctionalKernelRegressor(CurveRegressor):
         self.cv_bandwidths_ = np.array(counts or ladder)[None]
         self.bandwidth_, self.neighbors_ = (None, counts[best]) if counts else (float(ladder[best]), None)
         return ExactLink(
-            points,
-            y,
-            weights,
-            widths[0 if counts else best],
-            smoother._replace(neighbors=counts and (counts[best],)),
+            points, y, weights, widths[0 if counts else best], smoother._replace(neighbors=counts and (counts[best],))
         )
 
     def fit(self, X: Any, y: Any, *, event: Any = None, weights: Any = None) -> Self:
@@ -198,10 +190,5 @@ class FunctionalKernelRegressor(CurveRegressor):
         return Noise(law, mean, spread, at[:, None], at)
 
     def facts(self) -> dict[str, Any]:
-        link = {
-            "kernel": self.kernel,
-            "degree": 0,
-            "bandwidth": self.bandwidth_,
-            "neighbors": self.neighbors_,
-        }
+        link = {"kernel": self.kernel, "degree": 0, "bandwidth": self.bandwidth_, "neighbors": self.neighbors_}
         return {**super().facts(), "metric": self.metric, "link": link}

@@ -31,13 +31,7 @@ class Training(NamedTuple):
         given = None if coef is None else coef.astype(number)
         sparsity = None if self.sparsity is None else np.float64(self.sparsity)
         return device.call(
-            fit.fit,
-            self.sample,
-            self.features.roughness,
-            self.settings,
-            number(self.horizon),
-            given,
-            sparsity,
+            fit.fit, self.sample, self.features.roughness, self.settings, number(self.horizon), given, sparsity
         )
 
     def with_indices(self, count: int, degree: int | None) -> "Training":

@@ -60,30 +60,17 @@ class Inference:
     def margin(self, columns: np.ndarray, time: np.ndarray | None, corrected: bool = True) -> Margin:
         tables = self.corrected if corrected else self.uncorrected
         return device.in_batches(
-            lambda *batch: uncertainty.margin(self.fitted, tables, *batch, self.settings),
-            columns,
-            time,
-            largest=4096,
+            lambda *batch: uncertainty.margin(self.fitted, tables, *batch, self.settings), columns, time, largest=4096
         )
 
     def bootstrap(self, columns: np.ndarray, time: np.ndarray | None, keys: np.ndarray, level: float) -> np.ndarray:
         roughness = self.training.features.roughness
         refits = device.call(
-            bootstrap.refit,
-            keys,
-            self.sample,
-            self.fitted,
-            self.corrected,
-            roughness,
-            self.settings,
-            self.known_index,
+            bootstrap.refit, keys, self.sample, self.fitted, self.corrected, roughness, self.settings, self.known_index
         )
 
         return device.in_batches(
-            lambda *batch: bootstrap.half_width(refits, *batch, self.settings, level),
-            columns,
-            time,
-            largest=4096,
+            lambda *batch: bootstrap.half_width(refits, *batch, self.settings, level), columns, time, largest=4096
         )
 
     def simultaneous_level(self, level: float) -> float:

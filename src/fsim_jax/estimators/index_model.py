@@ -174,11 +174,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
         sample = Sample(built.columns(inputs, self.dtype, order), y, weights, event, times)  # type: ignore[arg-type]
         settings = Settings(n_linear=n_linear, series=series, censoring=self.censoring)
         training = Training(
-            sample,
-            built,
-            settings,
-            response.read_horizon(self.horizon, observed),
-            self._sparsity(rows, n_linear),
+            sample, built, settings, response.read_horizon(self.horizon, observed), self._sparsity(rows, n_linear)
         )
         count = self.n_indices
         if count == "auto":
@@ -243,10 +239,7 @@ class IndexModel(TransformerMixin, CurveRegressor):
         self.cv_surface_ = fitted.choice.errors[None].astype(float) * fitted.frame.y_scale**2
         self.cv_bandwidths_ = fitted.choice.ladder[None, :, 0] * scale[0]
         if surface is not None:
-            self.cv_surface_, self.cv_bandwidths_ = (
-                surface.errors.astype(float),
-                surface.ladder[..., 0].astype(float),
-            )
+            self.cv_surface_, self.cv_bandwidths_ = (surface.errors.astype(float), surface.ladder[..., 0].astype(float))
         if rule is not None and self._exact is not None:
             self.bandwidth_ = float(self._exact.bandwidth[0])
             if rule.smoother.neighbors and self._exact.smoother.neighbors:
@@ -320,21 +313,13 @@ class IndexModel(TransformerMixin, CurveRegressor):
 
     def facts(self) -> dict[str, Any]:
         facts, exact = super().facts(), self._exact
-        described = {
-            "kernel": "gaussian",
-            "degree": self._training.settings.degree,
-            "neighbors": self.neighbors_,
-        }
+        described = {"kernel": "gaussian", "degree": self._training.settings.degree, "neighbors": self.neighbors_}
         described |= {"bandwidth": np.asarray(self.bandwidth_).tolist(), "adaptive": exact is None}
         described["linear"] = bool(
             exact is None and described["degree"] == 1 and self._fit.link.bandwidth[0] >= UNBOUNDED
         )
         if exact is not None:
             described["kernel"] = exact.smoother.kernels[0].name
-        index = {
-            "method": self._method,
-            "count": self.n_indices_,
-            "coefficients": self._training.features.size,
-        }
+        index = {"method": self._method, "count": self.n_indices_, "coefficients": self._training.features.size}
         index["candidates"] = None if self._candidates is None else len(self._candidates)
         return {**facts, "index": index, "link": described}

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import _checks
 from fsim_jax.core import distribution, mesh
+from fsim_jax.core.fit import risk_of
 from fsim_jax.core.link import Link
 from fsim_jax.core.uncertainty import Margin, around
 from fsim_jax.estimators import device
@@ -62,7 +63,7 @@ class IndexRegressor(IndexModel):
             self._points(scores, inputs.time),
             self._default_link_values(scores, inputs.time) + self._linear_part(inputs),
         )
-        risk = distribution.risk_of(self._fit, points, mean)
+        risk = risk_of(frame, self._fit.estimate, points, mean)
         return Noise(self._own.law, mean, float(frame.y_scale), points, risk.astype(points.dtype))
 
     def predict_variance(self, X: Any, **where: Any) -> np.ndarray:
@@ -158,10 +159,7 @@ class IndexRegressor(IndexModel):
         predictions = self._link_values(scores, inputs.time) + self._linear_part(inputs)
         self.imputed_response_ = np.where(missing, predictions, self._response.y)
         size, dtype = len(self._fit.response), self._fit.response.dtype
-        points, seen = (
-            device.pad(self._points(scores, inputs.time), size),
-            device.pad((~missing).astype(dtype), size),
-        )
+        points, seen = (device.pad(self._points(scores, inputs.time), size), device.pad((~missing).astype(dtype), size))
         weights = np.where(missing, self._response.weights[~missing].mean(), self._response.weights)
         shape = self._shape._replace(series=False)
         chance = device.call(

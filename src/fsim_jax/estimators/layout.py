@@ -63,6 +63,12 @@ class Inputs(NamedTuple):
     time: Any
 
 
+def by_curve(values: np.ndarray, grids: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each curve's part of the last axis, with its grid."""
+    edges = np.cumsum([len(grid) for grid in grids])[:-1]
+    return list(zip(np.split(values, edges, axis=-1), grids, strict=True))
+
+
 def _as_matrix(X: Any, has_named_columns: bool) -> Any:
     X = _grids.as_table(X)
     if isinstance(X, pd.DataFrame):
@@ -212,11 +218,7 @@ def _match_columns(layout: Layout, table: Any, owner: str) -> tuple[list[int], A
                 raise ValueError(
                     f"The feature names should match those that were passed during fit; these differ: {odd}."
                 )
-            return (
-                named,
-                curves if found == expected else curves.iloc[:, pd.Index(found).get_indexer(expected)],
-                None,
-            )
+            return (named, curves if found == expected else curves.iloc[:, pd.Index(found).get_indexer(expected)], None)
     if table.shape[1] != layout.width:
         raise ValueError(f"X has {table.shape[1]} features, but {owner} is expecting {layout.width} features as input.")
     return named, _without(table, named), None
@@ -240,7 +242,7 @@ def read(layout: Layout, X: Any, owner: str) -> Inputs:
         else:
             curves = _grids.interpolate(curves, own_grid, layout.positions)
     if layout.preprocessors:
-        parts = np.split(curves, np.cumsum([len(grid) for grid in layout.grids])[:-1], axis=1)
+        parts = (part for part, _ in by_curve(curves, layout.grids))
         curves = np.hstack([step.transform(part) for step, part in zip(layout.preprocessors, parts, strict=True)])
     encoded = [
         _encode(covariate, table.iloc[:, column]) for covariate, column in zip(layout.linear, named, strict=False)

@@ -30,10 +30,7 @@ def lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
     rows = [("Model", facts["model"]), ("Data", f"{facts['rows']:,} rows; {curves}")]
     if facts["missing_responses"]:
         rows.append(
-            (
-                "Missing",
-                f"{facts['missing_responses']:,} responses imputed; mean response {facts['response_mean']:.5g}",
-            )
+            ("Missing", f"{facts['missing_responses']:,} responses imputed; mean response {facts['response_mean']:.5g}")
         )
     if index := facts.get("index"):
         text = _METHODS[index["method"]] + (f" over {index['candidates']:,} candidates" if index["candidates"] else "")
@@ -45,10 +42,7 @@ def lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
     if drift := facts.get("drift"):
         width = drift["time_bandwidth"]
         rows.append(
-            (
-                "Drift",
-                "none found" if width is None else f"time bandwidth {width:.3g} of the span, by {drift['cv']} CV",
-            )
+            ("Drift", "none found" if width is None else f"time bandwidth {width:.3g} of the span, by {drift['cv']} CV")
         )
     if facts["censored_share"] is not None:
         method = f", handled by the {facts['censoring'].replace('_', ' ')} method" if facts["censoring"] else ""

@@ -120,10 +120,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
             return None
         degree = 1 if self.degree is None else int(self.degree)
         return Rule(
-            Smoother(kernels, degree, None, self.cv == "block", exact_link.EXACT_ROWS),
-            widths,
-            times,
-            "shared" in rules,
+            Smoother(kernels, degree, None, self.cv == "block", exact_link.EXACT_ROWS), widths, times, "shared" in rules
         )
 
     def _times(self, inputs_time: Any, time: Any, rows: int) -> tuple[np.ndarray, bool] | None:
@@ -193,19 +190,14 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         link, ladder = self._exact, self._local_ladder
         if link is None or ladder is None:
             return super()._link_values(scores, time)
-        residuals, at = (
-            self._cached("ladder", lambda: link.residuals(ladder)),
-            self._exact_points(scores, time),
-        )
+        residuals, at = (self._cached("ladder", lambda: link.residuals(ladder)), self._exact_points(scores, time))
         errors = device.in_batches(
             lambda batch: search.local_criterion(residuals, link.points[:, 0], link.weights, batch, ladder[:, 0]),
             at[:, 0].astype(link.y.dtype),
         )
         # With no row near a curve at any bandwidth, the global choice stands.
         best = np.where(
-            np.isfinite(errors).any(axis=1),
-            errors.argmin(axis=1),
-            (ladder == link.bandwidth).all(axis=1).argmax(),
+            np.isfinite(errors).any(axis=1), errors.argmin(axis=1), (ladder == link.bandwidth).all(axis=1).argmax()
         )
         return link.fits(at, ladder)[np.arange(len(at)), best].astype(float)
 

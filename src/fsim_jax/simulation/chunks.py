@@ -59,8 +59,7 @@ def _estimate(keys: Any, replicates: Replicate, method: Method, options: Options
         return method.estimate(pair[1], jax.random.fold_in(pair[0], 2), **dict(options))
 
     return across_devices(
-        lambda batch: map_in_chunks(one, batch, len(keys) if method.batched or not on_cpu() else 1),
-        (keys, replicates),
+        lambda batch: map_in_chunks(one, batch, len(keys) if method.batched or not on_cpu() else 1), (keys, replicates)
     )
 
 
@@ -105,10 +104,10 @@ def _run(chunk: Chunk) -> dict[str, list]:
         found, problems = _estimate_on_host(keys, replicates, method, options, count)
     else:
         with _BATCHED_WORK if method.batched else nullcontext():
-            found, problems = jax.block_until_ready(_estimate(keys, replicates, method, options)), [""] * count
+            found, problems = device.call(_estimate, keys, replicates, method, options), [""] * count
     if method.score and found is not None:
         needed = data if isinstance(data, RealSeries) else scenario.Scenario(link=data.link, noise=data.noise)
-        found = _score(found, replicates, method, options, needed)
+        found = device.call(_score, found, replicates, method, options, needed)
     numbers = {} if found is None else found
     if not isinstance(numbers, dict) or any(np.shape(values) != (chunk.size,) for values in numbers.values()):
         raise ValueError(f"The estimator of variant {chunk.variant.name!r} must return a dict of single numbers.")

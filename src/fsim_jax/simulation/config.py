@@ -27,11 +27,7 @@ MOST_CELLS = 10_000
 MOST_REPLICATIONS = 10_000_000
 _TOP_KEYS = ("title", "seed", "replications", "baseline", "data", "variants", "published", "figures", "quick")
 _FIGURE_KEYS = ("kind", "name", "x", "y", "by", "where", "count")
-_PLUGINS: dict[str, Mapping[str, Any]] = {
-    "design": curves.DESIGNS,
-    "link": responses.LINKS,
-    "index": scenario.INDICES,
-}
+_PLUGINS: dict[str, Mapping[str, Any]] = {"design": curves.DESIGNS, "link": responses.LINKS, "index": scenario.INDICES}
 
 
 class Variant(NamedTuple):
@@ -157,12 +153,7 @@ def _fingerprint(seed: int, cells: list[Cell]) -> str:
             else [plugins.fingerprint(role, getattr(data, role), known) for role, known in _PLUGINS.items()]
         )
         variants = [
-            (
-                v.name,
-                plugins.label(v.estimator),
-                v.options,
-                plugins.fingerprint("estimator", v.estimator, METHODS),
-            )
+            (v.name, plugins.label(v.estimator), v.options, plugins.fingerprint("estimator", v.estimator, METHODS))
             for v in cell.variants
         ]
         parts.append((cell.identity, cell.replications, sources, variants))
@@ -182,12 +173,7 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
         _check_keys("[[figures]]", figure, _FIGURE_KEYS)
         _checks.one_of("A figure's kind", figure.get("kind"), ("curves", "lines", "normality"))
     tables = settings.get("data", {})
-    settings = {
-        "seed": 0,
-        "replications": 100,
-        **settings,
-        "data": tables if isinstance(tables, list) else [tables],
-    }
+    settings = {"seed": 0, "replications": 100, **settings, "data": tables if isinstance(tables, list) else [tables]}
     settings = _quickened(settings) if quick else settings
     seed = _checks.whole_number("seed", settings["seed"], 0)
     variants = {

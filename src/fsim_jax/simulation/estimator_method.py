@@ -48,10 +48,7 @@ def _estimate(
     **parameters: Any,
 ) -> Numbers:
     points = replicate.curves.shape[1]
-    X, new = (
-        np.hstack([replicate.curves, replicate.linear]),
-        np.hstack([replicate.new_curves, replicate.new_linear]),
-    )
+    X, new = (np.hstack([replicate.curves, replicate.linear]), np.hstack([replicate.new_curves, replicate.new_linear]))
     settings: dict[str, Any] = {"grid": [curves.grid(points // n_curves)] * n_curves}
     if X.shape[1] > points:
         settings["linear"] = list(range(points, X.shape[1]))

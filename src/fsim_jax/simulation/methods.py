@@ -72,11 +72,7 @@ def _default(
         columns, y, replicate.observed.astype(y.dtype), event, jnp.asarray(replicate.time) if drift else None
     )
     settings = fit.Settings(
-        n_indices,
-        min(n_indices, 2),
-        replicate.linear.shape[1],
-        time_series or (drift and cv == "block"),
-        censoring,
+        n_indices, min(n_indices, 2), replicate.linear.shape[1], time_series or (drift and cv == "block"), censoring
     )
     fitted = fit.fit(sample, roughness, settings, horizon)
     time = replicate.new_time if drift else None
@@ -92,10 +88,7 @@ def _default(
     def interval(rows: Array, when: Array | None) -> Array:
         margin = uncertainty.margin(fitted, tables, rows, when, settings)
         return uncertainty.around(
-            margin.centre,
-            margin.half_width(_LEVEL),
-            fit.predict(fitted, rows, when, settings),
-            fitted.horizon,
+            margin.centre, margin.half_width(_LEVEL), fit.predict(fitted, rows, when, settings), fitted.horizon
         )
 
     if "coverage" in measure:
@@ -115,7 +108,7 @@ def _default(
         found["first"] = interval(columns[:1], None if sample.time is None else sample.time[:1])[0]
     if {"observation", "quantiles"} & set(measure):
         law = distribution.of_fit(sample, fitted, tables, settings)
-        risk = distribution.risk_of(fitted, points, mean)
+        risk = fit.risk_of(fitted.frame, fitted.estimate, points, mean)
         levels = jnp.array([(1 - _LEVEL) / 2, (1 + _LEVEL) / 2, *_QUANTILES])
         found["quantiles"] = mean[:, None] + fitted.frame.y_scale * distribution.quantiles(law, points, risk, levels)
     return found
@@ -140,8 +133,7 @@ def _check_default(
 
 def _covers(interval: Array, truth: Array, counted: Array) -> Array:
     return moments.mean(
-        ((interval[:, 0] <= truth) & (truth <= interval[:, 1])).astype(truth.dtype),
-        counted.astype(truth.dtype),
+        ((interval[:, 0] <= truth) & (truth <= interval[:, 1])).astype(truth.dtype), counted.astype(truth.dtype)
     )
 
 
@@ -149,17 +141,11 @@ def score_forecasts(
     found: Numbers, replicate: Replicate, cell: Scenario, measure: tuple[str, ...] = ("error",), **_: Any
 ) -> Numbers:
     """Errors are against the mean that the fit targets, which is restricted at its horizon."""
-    truth, central = (
-        scenario.restricted_mean(replicate.new_truth, found["horizon"], cell.noise),
-        replicate.central,
-    )
+    truth, central = (scenario.restricted_mean(replicate.new_truth, found["horizon"], cell.noise), replicate.central)
     scores, everywhere = replicate.new_truth.scores, jnp.ones_like(central)
     numbers = dict(found.get("numbers", {}))
     if "error" in measure:
-        numbers |= {
-            "error": jnp.mean((found["mean"] - truth) ** 2),
-            "mean_error": jnp.mean(found["mean"] - truth),
-        }
+        numbers |= {"error": jnp.mean((found["mean"] - truth) ** 2), "mean_error": jnp.mean(found["mean"] - truth)}
         for name, half in (("low", scores[:, 0] <= 0), ("high", scores[:, 0] > 0)):
             numbers[f"mean_error_{name}"] = moments.mean(found["mean"] - truth, half.astype(truth.dtype))
         if "scores" in found:
@@ -189,8 +175,7 @@ def score_forecasts(
     if "quantiles" in measure:
         for name, half in (("low", scores[:, 0] <= 0), ("high", scores[:, 0] > 0)):
             shares = moments.mean(
-                (replicate.new_y[:, None] <= found["quantiles"][:, 2:]).astype(truth.dtype),
-                half.astype(truth.dtype),
+                (replicate.new_y[:, None] <= found["quantiles"][:, 2:]).astype(truth.dtype), half.astype(truth.dtype)
             )
             numbers |= {
                 f"below_q{100 * level:.0f}_{name}": share for level, share in zip(_QUANTILES, shares, strict=True)
@@ -254,14 +239,9 @@ def _shared_bandwidth(
 ) -> Numbers:
     """The locally stationary paper's estimator with θ known, at one curve of the sample and at the new curves."""
     smoother = Smoother((kernel_named(kernel), kernel_named(time_kernel)))
-    points, ones = (
-        jnp.column_stack([replicate.truth.scores[:, 0], replicate.time]),
-        jnp.ones(len(replicate.y)),
-    )
+    points, ones = (jnp.column_stack([replicate.truth.scores[:, 0], replicate.time]), jnp.ones(len(replicate.y)))
     ladder = jnp.repeat(
-        (jnp.linspace(0.01, 0.99, bandwidths) if bandwidth is None else jnp.array([bandwidth]))[:, None],
-        2,
-        axis=1,
+        (jnp.linspace(0.01, 0.99, bandwidths) if bandwidth is None else jnp.array([bandwidth]))[:, None], 2, axis=1
     )
     if bandwidth is None:
         ladder = ladder[
@@ -287,12 +267,7 @@ def _shared_bandwidth(
 
 
 def _score_shared(
-    found: Numbers,
-    replicate: Replicate,
-    cell: Scenario,
-    u: tuple[float, ...] = (0.5,),
-    row: int = 3,
-    **_: Any,
+    found: Numbers, replicate: Replicate, cell: Scenario, u: tuple[float, ...] = (0.5,), row: int = 3, **_: Any
 ) -> Numbers:
     truth = [scenario.link_value(cell, replicate.population, replicate.truth.scores[row - 1], time) for time in u]
     errors = {
@@ -307,8 +282,5 @@ SHARED_BANDWIDTH = Method(
     _shared_bandwidth,
     _score_shared,
     batched=False,
-    check=lambda kernel="gaussian", time_kernel="uniform", **_: (
-        kernel_named(kernel),
-        kernel_named(time_kernel),
-    ),
+    check=lambda kernel="gaussian", time_kernel="uniform", **_: (kernel_named(kernel), kernel_named(time_kernel)),
 )

@@ -57,12 +57,7 @@ def fingerprint(role: str, name: Any, built_in: Mapping[str, Any]) -> str:
     if not inspect.isfunction(function):
         return repr(function)
     around = inspect.getclosurevars(function)
-    values = [
-        function.__defaults__,
-        function.__kwdefaults__,
-        *around.nonlocals.values(),
-        *around.globals.values(),
-    ]
+    values = [function.__defaults__, function.__kwdefaults__, *around.nonlocals.values(), *around.globals.values()]
     constants = [c for c in function.__code__.co_consts if not inspect.iscode(c)]
     parts = (
         function.__code__.co_code,

@@ -60,11 +60,7 @@ def noise_nodes(kind: str) -> np.ndarray:
 
 
 def censor(
-    key: Array,
-    y: Float[Array, " n"],
-    rate: Array | float,
-    start: Array | float = 0.0,
-    end: Array | float = jnp.inf,
+    key: Array, y: Float[Array, " n"], rate: Array | float, start: Array | float = 0.0, end: Array | float = jnp.inf
 ) -> tuple[Float[Array, " n"], Bool[Array, " n"]]:
     """Times and events, when censoring comes at `start` plus an exponential wait of this `rate`, or at `end`."""
     limit = jnp.minimum(start + jax.random.exponential(key, y.shape, y.dtype) / rate, end)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from fsim_jax import _checks
 from fsim_jax.core import basis
-from fsim_jax.core.execution import compiled
+from fsim_jax.core.execution import compiled, outermost
 from fsim_jax.simulation import curves, plugins, responses
 
 _PILOT_ROWS = 20_000
@@ -149,10 +149,7 @@ def link_value(scenario: Scenario, population: Population, scores: Float[Array, 
     link = plugins.resolve("link", scenario.link, responses.LINKS)
     given = {"u": time, "second": scores[..., 1]}
     return (
-        link(
-            scores[..., 0],
-            **{name: given[name] for name in inspect.signature(link).parameters if name in given},
-        )
+        link(scores[..., 0], **{name: given[name] for name in inspect.signature(link).parameters if name in given})
         * population.link_scale
     )
 
@@ -177,7 +174,7 @@ def _respond(
 
 @functools.lru_cache(maxsize=2)
 def _pilot_curves(shared: Scenario) -> np.ndarray:
-    return np.asarray(_curves(jax.random.key(0), shared, _PILOT_ROWS))
+    return np.asarray(outermost(_curves)(jax.random.key(0), shared, _PILOT_ROWS))
 
 
 @functools.cache
@@ -212,10 +209,7 @@ def population_of(scenario: Scenario) -> Population:
         end=np.inf if scenario.follow_up == 1 else np.quantile(y, scenario.follow_up),
     )
     if scenario.share:
-        start, relative = (
-            np.quantile(y, 0.01),
-            np.exp(scenario.dependence * scores[:, 0] / population.score_scale),
-        )
+        start, relative = (np.quantile(y, 0.01), np.exp(scenario.dependence * scores[:, 0] / population.score_scale))
         population = population._replace(
             start=start, rate=float(jax.jit(responses.rate_for_share)(y, scenario.share, start, relative))
         )
@@ -266,10 +260,10 @@ def _draw_rest(keys: Array, samples: Array, population: Population, scenario: Sc
 def draw(keys: Array, scenario: Scenario) -> Replicate:
     """A batch of replications, each of which depends on its own key alone."""
     population = population_of(scenario._replace(n=0, queries=0))
-    samples = _draw_curves(keys, scenario.shared(), scenario.n + scenario.queries)
+    samples = outermost(_draw_curves)(keys, scenario.shared(), scenario.n + scenario.queries)
     # The rate and share now stand in the population, and the design in the curves, so cells can share the program.
     rest = scenario._replace(design=None, options=(), index=None, rate=float(scenario.censored), share=0.0)
-    return _draw_rest(keys, samples, population, rest)
+    return outermost(_draw_rest)(keys, samples, population, rest)
 
 
 def restricted_mean(truth: Truth, horizon: Array, noise: str) -> Array:

@@ -50,11 +50,7 @@ def _of_statistic(values: pd.Series) -> dict[str, float]:
 
 def _row(study: Study, results: Results, baseline: Results | None) -> dict[str, Any]:
     good = results.good
-    row = {
-        "variant": results.variant,
-        "replications": len(results.table),
-        "failed": len(results.table) - len(good),
-    }
+    row = {"variant": results.variant, "replications": len(results.table), "failed": len(results.table) - len(good)}
     if "statistic" in good:
         row |= _of_statistic(good.pop("statistic"))
     for name in good:

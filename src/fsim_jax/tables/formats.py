@@ -119,9 +119,7 @@ def _read_sheet(path: Path, sheet: str | None, decimal: str | None) -> Cells:
     typed = [[cell for cell in row if isinstance(cell, str)] for row in head.to_numpy()[top + 1 :]]
     rows = rows.iloc[top + 1 :].infer_objects()
     return Cells(
-        head.iloc[top].astype(str).tolist(),
-        rows.set_axis(rows.index + 1),
-        decimal or _decimal_mark(typed, ""),
+        head.iloc[top].astype(str).tolist(), rows.set_axis(rows.index + 1), decimal or _decimal_mark(typed, "")
     )
 
 
@@ -166,6 +164,5 @@ def read_cells(path: Path, sheet: str | None, decimal: str | None, encoding: str
         raise ValueError(f"The file cannot be read as {suffix or 'text'}: {error}") from error
     table = table.reset_index(drop=not any(table.index.names))
     return Cells(
-        [str(label) for label in table.columns],
-        table.set_axis(range(table.shape[1]), axis=1).set_axis(table.index + 1),
+        [str(label) for label in table.columns], table.set_axis(range(table.shape[1]), axis=1).set_axis(table.index + 1)
     )

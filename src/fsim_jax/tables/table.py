@@ -100,9 +100,7 @@ class Table:
             return values
         groups = values.groupby(self._ids)
         self._refuse(
-            values.notna() & (values != groups.transform("first")),
-            column,
-            "differs from an earlier row of the same id",
+            values.notna() & (values != groups.transform("first")), column, "differs from an earlier row of the same id"
         )
         return groups.first().set_axis(self._ids.drop_duplicates().index)
 
@@ -229,11 +227,7 @@ class Table:
         points = points.sort_values("id", kind="stable")
         edges = np.flatnonzero(np.diff(points["id"])) + 1
         pairs = list(
-            zip(
-                np.split(points["at"].to_numpy(), edges),
-                np.split(points["value"].to_numpy(), edges),
-                strict=True,
-            )
+            zip(np.split(points["at"].to_numpy(), edges), np.split(points["value"].to_numpy(), edges), strict=True)
         )
         shared = np.unique(points["at"])
         if grid is None and len(shared) * len(pairs) <= 4 * len(points):
