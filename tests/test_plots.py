@@ -21,6 +21,8 @@ def test_the_figures_show_the_model_and_mark_censored_rows():
     assert_allclose(censored.get_ydata(), time[~event])
     assert len(seen.get_xdata()) == event.sum()
     assert_allclose(link.get_ydata(), model.link(link.get_xdata()))
+    lowest = plots.plot_quantiles(model, X, time, event, ax=axes()).lines[2]
+    assert_allclose(lowest.get_ydata(), model.predict_quantiles(X)[:, 0])
 
 
 def test_the_drift_figures_show_the_link():

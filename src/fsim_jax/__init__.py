@@ -7,10 +7,10 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `fsim --help` and a script that needs one function pay for nothing else.
 _HOMES = {
-    "functions": [
-        "censoring_weights", "grid_search", "kaplan_meier", "knn_cv", "loo_cv", "nadaraya_watson", "refine_index",
-        "smooth_cv", "time_varying_cv", "time_varying_nadaraya_watson",
-    ],
+    "functions.smoothing": ["knn_cv", "loo_cv", "nadaraya_watson"],
+    "functions.index": ["grid_search", "refine_index", "smooth_cv"],
+    "functions.survival": ["censoring_weights", "kaplan_meier"],
+    "functions.time_varying": ["time_varying_cv", "time_varying_nadaraya_watson"],
     "core.refine": ["Status"],
     "estimators.base": ["ExtrapolationWarning"],
     "estimators.functional_kernel": ["FunctionalKernelRegressor"],
@@ -22,7 +22,7 @@ _HOMES = {
     "simulation.runner": ["run_study"],
     "series": ["cut_series"],
     "evaluation": ["backtest"],
-}  # fmt: skip
+}
 _MODULES = ["datasets", "plots", "simulation"]
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 

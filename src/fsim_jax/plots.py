@@ -117,6 +117,41 @@ def plot_link(
     return ax
 
 
+def plot_link_surface(model: IndexRegressor, X: Any, ax: Axes | None = None, name: str = "response") -> Axes:
+    """The link over the first two scores, where there are data. A third is at its median, and time at its last."""
+    if model.n_indices_ < 2:
+        raise ValueError("plot_link_surface needs a model with two or three indices. Use plot_link for one.")
+    scores = model.transform(X)
+    scores = scores[_thinned(len(scores), _MOST_POINTS)]
+    scores[:, 2:] = np.median(scores[:, 2:], axis=0)
+    last = np.ones(len(scores)) if isinstance(model, TimeVaryingSingleIndexRegressor) else None
+    ax = _axes(ax, "first score", "second score", "The link in two scores")
+    drawn = ax.scatter(scores[:, 0], scores[:, 1], 16, model._link_values(scores, last))
+    ax.figure.colorbar(drawn, ax=ax).set_label(name, parse_math=False)
+    return ax
+
+
+def plot_quantiles(
+    model: CurveRegressor,
+    X: Any,
+    y: Any,
+    event: Any = None,
+    quantiles: Any = (0.1, 0.5, 0.9),
+    ax: Axes | None = None,
+    name: str = "response",
+    **where: Any,
+) -> Axes:
+    """Each row's predicted quantiles, and its response, against its fitted mean."""
+    fitted, predicted = model.predict(X, **where), model.predict_quantiles(X, quantiles, **where)
+    ax = _axes(ax, "fitted value", name, "Quantiles of a new response")
+    observed, shown = _observed(model, y, event, len(fitted)), _thinned(len(fitted), _MOST_POINTS)
+    _scatter(ax, fitted, observed.y, observed)
+    for level, column in zip(np.ravel(quantiles), predicted.T, strict=True):
+        ax.plot(fitted[shown], column[shown], "_", markersize=4, label=f"{100 * level:g}% quantile")
+    ax.legend(fontsize="small")
+    return ax
+
+
 def plot_cv(model: Any, ax: Axes | None = None) -> Axes:
     """The cross-validation curve or, after a search, the surface with the candidates from best to worst."""
     surface, settings = model.cv_surface_, model.cv_bandwidths_

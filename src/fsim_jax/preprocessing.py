@@ -105,8 +105,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
         if self.ends == "refuse" and not _grids.covers(at[seen], self.grid_):
             raise ValueError(
                 f"Curve {row} has values from {at[seen[0]]:g} to {at[seen[-1]]:g} only, and is NaN in the rest of the "
-                "grid, "
-                f"{self.grid_.min():g} to {self.grid_.max():g}. Use a shorter grid, or ends='hold' (--hold-ends)."
+                f"grid, {self.grid_.min():g} to {self.grid_.max():g}. Use a shorter grid, or "
+                "ends='hold' (--hold-ends)."
             )
         return np.interp(self.grid_, at[seen], values[seen])
 

@@ -64,7 +64,14 @@ def page(
         ),
         (partial(plots.plot_residuals, model, X, y, event), "A pattern here is something that the model misses."),
         (partial(plots.plot_qq, model, X, y, event), "The intervals do not assume normal noise."),
+        (
+            partial(plots.plot_quantiles, model, X, y, event, name=name),
+            "Eight in ten new responses should fall between the outer two.",
+        ),
     ]
+    if model.n_indices_ > 1:
+        surface = partial(plots.plot_link_surface, model, X, name=name)
+        figures.insert(2, (surface, "The mean response at each pair of scores. The figure before is a slice of it."))
     if isinstance(model, TimeVaryingSingleIndexRegressor):
         figures[2:2] = [
             (partial(plots.plot_drift, model, X, name=name), "Time runs from the first row, at 0, to the last, at 1."),

@@ -63,7 +63,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
     errors, page = facts["cross_validation"], (tmp_path / "r.html").read_text(encoding="utf-8")
     assert 0.03 < errors["model"] < errors["linear"] < errors["constant"]
     assert facts["censored_share"] == pytest.approx(1 - event.mean())
-    assert page.count("src=") == page.count('src="data:image/png') == 6
+    assert page.count("src=") == page.count('src="data:image/png') == 7
     assert "<b>" not in page
     assert "&lt;b&gt;$\\x$" in page
 

@@ -5,6 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
+from fsim_jax.core import search
+from fsim_jax.core.kernels import KERNELS
+from fsim_jax.core.smoother import Smoother
 from fsim_jax.core.starts import sign_patterns
 from tests.reference import naive
 
@@ -43,6 +46,20 @@ def test_likelihood_cv_maximises_the_log_density(data):
     with np.errstate(divide="ignore"):
         assert_allclose(result.cv[0, 0], -max(naive.likelihood_cv(features @ TRUTH, y, 1.5, b) for b in widths))
     assert result.candidate == 0
+
+
+def test_binned_likelihood_is_close_to_the_exact_one():
+    rng = np.random.default_rng(0)
+    features = rng.uniform(-2, 2, (1100, 3))
+    y = np.sin(features @ TRUTH) + 0.3 * rng.normal(size=len(features))
+    candidates, widths = np.array([TRUTH, [1, -1, 0], [0, 0, 1]]), np.tile([[0.3], [0.6], [1.5]], (3, 1, 1))
+    exact = Smoother((KERNELS["epanechnikov"],))
+    found, expected = (
+        search.surface(candidates, features, y, np.ones(len(y)), widths, smoother, "likelihood")
+        for smoother in (exact._replace(exact_rows=1024), exact)
+    )
+    assert 0 < abs(found - expected).max() < 0.02
+    assert found.argmin() == expected.argmin()
 
 
 @pytest.mark.parametrize(

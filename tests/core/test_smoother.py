@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
-from fsim_jax.core import backends, execution, ordering
+from fsim_jax.core import backends, execution, line, ordering
 from fsim_jax.core.kernels import KERNELS
 from fsim_jax.core.smoother import Smoother
 from tests.reference import naive
@@ -53,6 +53,7 @@ def test_cv_matches_the_formula_on_hard_scores(kernel, degree):
         ("triweight", 1, (2, 9)),
         ("uniform", 0, (1, 6)),
         ("biweight", 1, (3, 70)),
+        ("epanechnikov", 0, (40, 2, 33)),
         ("gaussian", 2, (1, 6)),
     ],
 )
@@ -62,6 +63,44 @@ def test_neighbour_cv_matches_the_formula_on_hard_scores(kernel, degree, neighbo
     for name, z in cases.items():
         expected = [naive.loo_cv(z, y, None, kernel, degree, weights, k) for k in neighbors]
         assert_allclose(fj.knn_cv(z, y, neighbors, kernel, degree, weights=weights), expected, rtol=1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("neighbors", [None, (40, 2, 33)])
+def test_shortcuts_serve_ordinary_scores_and_flag_distant_clusters(neighbors):
+    cases, y = hard_scores()
+    smoother, points = Smoother((KERNELS["epanechnikov"],), 0, neighbors), np.stack(list(cases.values()))[..., None]
+    widths = np.broadcast_to(WIDTHS[:, None], (len(points), 3, 1))
+    quick = backends.cross_validate(points, y, np.ones(len(y)), widths, smoother, quick=True)
+    flagged = dict(zip(cases, np.isnan(quick).any(axis=1), strict=True))
+    assert flagged["clusters"]
+    assert not flagged["normal"]
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "epanechnikov"])
+def test_buckets_find_the_same_windows_as_counting(kernel):
+    @jax.jit
+    def windows(z, bandwidth):
+        rows = line.arrange(z, z, jnp.ones(len(z)))
+        return line.own_window(rows, line.bucket(rows), bandwidth, KERNELS[kernel])
+
+    for name, z in (hard_scores()[0] | {"constant": np.ones(90)}).items():
+        for h in (1e-9, *WIDTHS, 1e30):
+            inside = KERNELS[kernel].reaches(abs(np.subtract.outer(np.sort(z), np.sort(z))), h)
+            first = inside.argmax(axis=1)
+            assert np.array_equal(windows(z, h), [first, first + inside.sum(axis=1)]), (name, h)
+
+
+@pytest.mark.parametrize("count", [1, 4, 7])
+def test_cores_share_out_every_item_once_in_float64(count, monkeypatch):
+    monkeypatch.setattr(execution, "cores", lambda: 3)
+    items = 1 + 1e-12 * np.arange(count)
+    assert np.array_equal(execution.across_cores(jax.jit(jnp.negative), items, 5), -items)
+
+
+def test_constants_inside_a_transformation_are_cross_validated_safely():
+    cases, y = hard_scores()
+    found = jax.jit(lambda: fj.loo_cv(cases["clusters"], y, WIDTHS))()
+    assert_allclose(found, [naive.loo_cv(cases["clusters"], y, h) for h in WIDTHS], rtol=1e-8)
 
 
 @pytest.mark.parametrize("n", [3, 64, 65, 255, 256, 257])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
@@ -22,6 +23,8 @@ def test_two_indices_and_their_intervals():
     one, two = (SingleIndexRegressor(n_indices=count).fit(data.X, y) for count in (1, 2))
     assert two.transform(NEW.X).shape == (200, 2)
     assert two.index_band().shape == (2, 20, 2)
+    drawn = fj.plots.plot_link_surface(two, NEW.X, Figure().subplots()).collections[0]
+    assert_allclose(drawn.get_array(), two.predict(NEW.X))
     assert np.mean((two.predict(NEW.X) - truth) ** 2) < 0.1 * np.mean((one.predict(NEW.X) - truth) ** 2)
     assert covered(two.predict_interval(NEW.X), truth).mean() > 0.85
 

@@ -22,6 +22,14 @@ def test_predictions_match_the_formula(metric):
     assert_allclose(model.predict(NEW.X), expected)
 
 
+def test_twins_tie_as_neighbours_and_at_distance_zero():
+    twins = np.r_[X[:100], X[:100]]
+    model = FunctionalKernelRegressor(neighbors=1).fit(twins, Y)
+    for new in (NEW.X, twins[:50]):
+        nearest = ((new[:, None] - X[:100]) ** 2 @ WEIGHTS).argmin(axis=1)
+        assert_allclose(model.predict(new), (Y[nearest] + Y[nearest + 100]) / 2)
+
+
 def test_the_derivative_metric_ignores_a_baseline():
     model = FunctionalKernelRegressor(metric="derivative", neighbors=[3, 8]).fit(X, Y)
     assert_allclose(model.predict(NEW.X + 5 + 3 * GRID), model.predict(NEW.X))

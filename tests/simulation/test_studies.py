@@ -113,9 +113,9 @@ def test_four_devices_give_the_same_result(study):
     assert len(json.loads((study / "four" / "study.json").read_text())["devices"]) == 4
     pd.testing.assert_frame_equal(summary_in(study / "four"), plain_run(study))
     code = (
-        "import numpy as np, fsim_jax as fj; r = np.random.default_rng(0); c, f = r.normal(size=(2, 20001, 3)); f = "
-        "f[:60];"
-        "assert np.allclose(fj.grid_search(c, f, f[:, 0], [0.5]).cv, fj.loo_cv(c @ f.T, f[:, 0], [0.5]), rtol=1e-9)"
+        "import numpy as np, fsim_jax as fj; c = np.random.default_rng(0).normal(size=(20001, 3)); f = c[:60];"
+        "shared, alone = (fj.grid_search(rows, f, f[:, 0], [0.5]).cv for rows in (c, c[::500]));"
+        "assert np.allclose(shared[::500], alone, rtol=1e-9)"
     )
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 

@@ -223,8 +223,7 @@ def overshoot(link: Link, points: Points, shape: Shape) -> Float[Array, "n D"]:
     """How far past the mesh the link's end slope is followed in each direction.
 
     An index goes on for a few bandwidths, at most half its range, and is then held. Time goes on for a short way, and
-    further out
-    returns to the link at the last time.
+    further out returns to the link at the last time.
     """
     columns = []
     for d, axis in enumerate(link.mesh):

@@ -131,8 +131,8 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
         if observed.event is None and self._response.event is not None:
             raise ValueError(
                 "This model was fitted to censored times, so it cannot be scored without the events. Pass event=, or "
-                "give y "
-                "as a structured array of (event, time), which also passes through cross_val_score and GridSearchCV."
+                "give y as a structured array of (event, time), which also passes through cross_val_score and "
+                "GridSearchCV."
             )
         return response.score(observed, predictions, self.horizon_, self._response)
 

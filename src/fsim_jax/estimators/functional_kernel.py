@@ -26,8 +26,8 @@ class FunctionalKernelRegressor(CurveRegressor):
 
     Parameters
     ----------
-    grid : the curves' positions, or a list of grids for several curves. By default X's numeric labels, or even on [0,
-        1].
+    grid : the curves' positions, or a list of grids for several curves. By default X's numeric labels, or else
+        even on [0, 1].
     metric : "l2"; "derivative", the L2 distance between derivatives of order `derivative`, from `n_basis`
         B-splines (20 by default); or "pca", the distance between the first `n_components` scores.
     kernel : "uniform", "triangular", "epanechnikov", "biweight", "triweight" or "gaussian".

@@ -174,8 +174,7 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
     size, labelled = len(layout.curve_columns), None
     if len(table) > MOST_ROWS or size > _grids.MOST_POINTS:
         raise ValueError(
-            f"X may have {MOST_ROWS:,} rows and {_grids.MOST_POINTS:,} grid points at most; found {table.shape}. Thin "
-            "it."
+            f"X may have {MOST_ROWS:,} rows and {_grids.MOST_POINTS:,} grid points at most; found {table.shape}."
         )
     if size == 0 and layout.named_columns:
         raise ValueError("X has no curve columns left beside those in linear and time_column.")

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsim_jax import __version__, _checks
-from fsim_jax.simulation import curves, methods, plugins, responses, scenario
+from fsim_jax.simulation import curves, default_method, paper_methods, plugins, responses, scenario
 from fsim_jax.simulation.estimator_method import ESTIMATOR
 from fsim_jax.simulation.methods import Method
 from fsim_jax.simulation.real_series import RealSeries
 from fsim_jax.simulation.scenario import Scenario
 
 METHODS = {
-    "default": methods.DEFAULT,
-    "printed_censored": methods.PRINTED_CENSORED,
-    "shared_bandwidth": methods.SHARED_BANDWIDTH,
+    "default": default_method.DEFAULT,
+    "printed_censored": paper_methods.PRINTED_CENSORED,
+    "shared_bandwidth": paper_methods.SHARED_BANDWIDTH,
     "estimator": ESTIMATOR,
 }
 MOST_CELLS = 10_000
@@ -82,10 +82,8 @@ def _check_keys(place: str, table: Any, allowed: Collection[str]) -> None:
         raise ValueError(f"{place} must be a table; found {table!r}.")
     for key in table:
         if key not in allowed:
-            raise ValueError(
-                f"Unknown key {key!r} in "
-                f"{place}.{_checks.suggestion(key, allowed) or ' The keys are ' + ', '.join(allowed) + '.'}"
-            )
+            hint = _checks.suggestion(key, allowed) or f" The keys are {', '.join(allowed)}."
+            raise ValueError(f"Unknown key {key!r} in {place}.{hint}")
 
 
 def _frozen(table: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:

@@ -11,8 +11,9 @@ from fsim_jax.estimators.functional_kernel import FunctionalKernelRegressor
 from fsim_jax.estimators.single_index import SingleIndexRegressor
 from fsim_jax.estimators.time_varying import TimeVaryingSingleIndexRegressor
 from fsim_jax.simulation import curves
-from fsim_jax.simulation.methods import Method, Numbers, score_forecasts
+from fsim_jax.simulation.methods import Method, Numbers
 from fsim_jax.simulation.scenario import Replicate
+from fsim_jax.simulation.scoring import PREDICTED_LEVELS, score_forecasts
 
 _MODELS = {
     "single_index": SingleIndexRegressor,
@@ -66,7 +67,7 @@ def _estimate(
         if "coverage" in measure:
             found["interval"] = fitted.predict_interval(new, method=interval, **where)
         if {"observation", "quantiles"} & set(measure):
-            found["quantiles"] = fitted.predict_quantiles(new, [0.025, 0.975, 0.1, 0.5, 0.9], **where)
+            found["quantiles"] = fitted.predict_quantiles(new, PREDICTED_LEVELS, **where)
     if parameters.get("n_indices") == "auto":
         found["numbers"] |= {f"chose_{count}": float(fitted.n_indices_ == count) for count in (1, 2, 3)}
     if parameters.get("missing", settings.get("missing")) == "impute":
