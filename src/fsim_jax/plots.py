@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import LogLocator, NullFormatter
 from scipy.special import ndtri
 
 from fsim_jax.estimators import layout, response
@@ -34,37 +35,31 @@ def _thinned(count: int, most: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def _positions(model: CurveRegressor) -> tuple[np.ndarray, list[np.ndarray], str]:
-    """Where each column is drawn, each curve's columns in order, and the axis label.
-
-    Several curves stand side by side.
-    """
+def _pieces(model: CurveRegressor, ax: Axes, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each curve, where it is drawn and its part of the last axis. Several stand side by side, equally tall."""
     grids = model._layout.model_grids
-    starts = np.cumsum([0, *map(len, grids)])
-    pieces = [start + np.argsort(grid) for start, grid in zip(starts, grids, strict=False)]
+    pieces = [(np.sort(grid), part[..., np.argsort(grid)]) for part, grid in layout.by_curve(values, grids)]
     if len(grids) == 1:
-        return grids[0], pieces, "grid position"
-    return (
-        np.concatenate([k + 0.55 + 0.9 * (grid - grid.min()) / np.ptp(grid) for k, grid in enumerate(grids)]),
-        pieces,
-        "curve",
-    )
+        return pieces
+    ax.set(xticks=range(1, len(grids) + 1), xlabel="curve", ylabel=f"{ax.get_ylabel()}, each curve on its own scale")
+    return [
+        (k + 0.55 + 0.9 * (grid - grid[0]) / np.ptp(grid), part / (np.abs(part).max() or 1))
+        for k, (grid, part) in enumerate(pieces)
+    ]
 
 
 def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """θ(t) with its pointwise band."""
-    at, pieces, label = _positions(model)
-    ax = _axes(ax, label, "θ", f"Index, with a {level:.0%} pointwise band")
+    ax = _axes(ax, "grid position", "θ", f"Index, with a {level:.0%} pointwise band")
     bands = model.index_band(level).reshape(model.n_indices_, -1, 2)
-    for number, (index, band) in enumerate(zip(np.atleast_2d(model.index_), bands, strict=True)):
-        for piece in pieces:
-            ax.fill_between(at[piece], *band[piece].T, color=f"C{number}", alpha=0.2, linewidth=0)
-            ax.plot(
-                at[piece], index[piece], color=f"C{number}", label=f"index {number + 1}" if piece is pieces[0] else None
-            )
-    ax.axhline(0, color="0.6", linewidth=0.7)
+    values = np.stack([np.atleast_2d(model.index_), bands[..., 0], bands[..., 1]], axis=1)
+    for at, piece in _pieces(model, ax, values):
+        for number, (index, *band) in enumerate(piece):
+            ax.fill_between(at, *band, color=f"C{number}", alpha=0.2, linewidth=0)
+            ax.plot(at, index, color=f"C{number}", label=f"index {number + 1}")
     if model.n_indices_ > 1:
-        ax.legend()
+        ax.legend(handles=ax.lines[-model.n_indices_ :])
+    ax.axhline(0, color="0.6", linewidth=0.7)
     return ax
 
 
@@ -169,8 +164,9 @@ def plot_cv(model: Any, ax: Axes | None = None) -> Axes:
     errors = np.array([surface[0][place == i].min() for i in range(len(widths))])
     straight = widths > 1e4 * widths[0]
     ax.semilogx(widths[~straight], errors[~straight], "o-")
+    ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     if straight.any():
-        ax.axhline(errors[straight].min(), color="C1", linestyle="--", label="straight line")
+        ax.axhline(errors[straight].min(), color="C1", linestyle="--", label="infinite bandwidth")
         ax.legend()
     return ax
 
@@ -212,10 +208,10 @@ def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
     """The curves as the model sees them, coloured by their first score."""
     inputs = layout.read(model._layout, X, type(model).__name__)
     shown = _thinned(len(inputs.curves), _MOST_CURVES)
-    (at, pieces, label), scores = _positions(model), model._scores(inputs)[shown, 0]
-    ax = _axes(ax, label, "X", "Curves, coloured by score")
-    for piece in pieces:
-        lines = [np.column_stack([at[piece], curve[piece]]) for curve in inputs.curves[shown]]
+    scores = model._scores(inputs)[shown, 0]
+    ax = _axes(ax, "grid position", "X", "Curves, coloured by score")
+    for at, piece in _pieces(model, ax, inputs.curves[shown]):
+        lines = [np.column_stack([at, curve]) for curve in piece]
         drawn = ax.add_collection(LineCollection(lines, array=scores, linewidths=0.7, alpha=0.8))
     ax.autoscale_view()
     ax.figure.colorbar(drawn, ax=ax, label=_SCORE)

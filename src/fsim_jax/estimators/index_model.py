@@ -196,13 +196,20 @@ class IndexModel(IndexOptions):
 
     def facts(self) -> dict[str, Any]:
         facts, exact = super().facts(), self._exact
-        described = {"kernel": "gaussian", "degree": self._training.settings.degree, "neighbors": self.neighbors_}
-        described |= {"bandwidth": np.asarray(self.bandwidth_).tolist(), "adaptive": exact is None}
-        described["linear"] = bool(
-            exact is None and described["degree"] == 1 and self._fit.link.bandwidth[0] >= UNBOUNDED
-        )
-        if exact is not None:
-            described["kernel"] = exact.smoother.kernels[0].name
-        index = {"method": self._method, "count": self.n_indices_, "coefficients": self._training.features.size}
-        index["candidates"] = None if self._candidates is None else len(self._candidates)
+        degree, unbounded = self._training.settings.degree, bool(self._fit.link.bandwidth[0] >= UNBOUNDED)
+        described = {
+            "kernel": "gaussian" if exact is None else exact.smoother.kernels[0].name,
+            "degree": degree,
+            "neighbors": self.neighbors_,
+            "bandwidth": np.asarray(self.bandwidth_).tolist(),
+            "adaptive": exact is None,
+            "linear": exact is None and unbounded and degree == 1,
+            "quadratic": exact is None and unbounded and degree == 2,
+        }
+        index = {
+            "method": self._method,
+            "count": self.n_indices_,
+            "coefficients": self._training.features.size,
+            "candidates": None if self._candidates is None else len(self._candidates),
+        }
         return {**facts, "index": index, "link": described}

@@ -15,6 +15,8 @@ _METHODS = {
 def _link(link: dict[str, Any]) -> str:
     if link.get("linear"):
         return "a straight line (the data show no curvature)"
+    if link.get("quadratic"):
+        return "one quadratic (the data show no further curvature)"
     shape = f"local {('constant', 'linear', 'quadratic')[link['degree']]}, {link['kernel']} kernel"
     if link["neighbors"] is not None:
         return f"{shape}, {link['neighbors']} neighbours"
