@@ -29,6 +29,10 @@ def case(section, name=None):
     return lambda function: CASES[section].setdefault(name or function.__name__, function)
 
 
+def sizes(*usual):
+    return [int(size) for size in sys.argv[3:]] or usual
+
+
 def spectra(n):
     """Second derivatives of Tecator on its usual split, or simulated curves."""
     if n > 160:
@@ -39,7 +43,7 @@ def spectra(n):
 
 
 def search(task):
-    for n in [int(size) for size in sys.argv[3:]] or (160, 500, 1000):
+    for n in sizes(160, 500, 1000):
         X, y, new, mean = spectra(n)
         rule = {"neighbors": NEIGHBOURS} if task == "neighbours" else {"bandwidths": BANDWIDTHS}
         candidates = sign_patterns(7)[:972].astype(float)
@@ -179,6 +183,7 @@ def command_line():
                 work,
                 partial(subprocess.run, [sys.executable, *command], env=environment, check=True, capture_output=True),
                 budget=8,
+                peak=False,
             )
 
 
@@ -254,9 +259,9 @@ FEATURES = {
         USUAL,
         fitting(change=lambda X, y, rng: {"y": np.where(rng.random(len(y)) < 0.3, np.nan, y)}, missing="impute"),
     ),
-    "fixed Gaussian bandwidth by CV": (USUAL, fitting(bandwidth="cv")),
-    "likelihood CV, 13 candidates": (SMALLER, fitting(index="grid", n_basis=3, criterion="likelihood")),
+    "likelihood CV, 13 candidates": (USUAL, fitting(index="grid", n_basis=3, criterion="likelihood")),
     "curves of 10,000 points": (SMALLER, fitting(points=10_000)),
+    "grid search, 13 candidates, Gaussian": (USUAL, fitting(index="grid", n_basis=3, kernel="gaussian")),
     "fit and interval": (USUAL, after_fitting("predict_interval")),
     "fit and quantiles": (USUAL, after_fitting("predict_quantiles")),
     "fit and 200 bootstrap refits": (SMALLER, after_fitting("predict_interval", method="bootstrap")),
@@ -265,8 +270,8 @@ FEATURES = {
 
 
 def feature(name):
-    sizes, prepare = FEATURES[name]
-    for n in [int(size) for size in sys.argv[3:]] or sizes:
+    usual, prepare = FEATURES[name]
+    for n in sizes(*usual):
         measure(US, f"{name}, n={n}", prepare(n), budget=1)
 
 
@@ -294,7 +299,8 @@ CASES["features"] |= {f"study_{count}": partial(study_memory, count) for count i
 @case("gpu")
 def large_search():
     features, y, *_ = covariates(1000)
-    candidates = sign_patterns(10) / np.linalg.norm(sign_patterns(10), axis=1, keepdims=True)
+    patterns = sign_patterns(10)[: sizes(None)[0]]
+    candidates = patterns / np.linalg.norm(patterns, axis=1, keepdims=True)
     widths = np.linspace(0.05, 1, 20)
     with jax.default_device(jax.devices("cpu")[0]):
         on_cpu = np.asarray(fj.loo_cv(candidates[:50] @ features.T, y, widths))
@@ -302,11 +308,15 @@ def large_search():
         call = partial(fj.grid_search, candidates, features.astype(dtype), y.astype(dtype), widths)
         measure(
             US,
-            f"29,524 candidates by 20 bandwidths, {dtype.__name__}",
+            f"{len(candidates):,} candidates by 20 bandwidths, {dtype.__name__}",
             lambda call=call: call().cv,
             accuracy=lambda cv: agrees(on_cpu)(cv[:50]),
         )
-    measure("KeOps", "the same", partial(peers.keops_cv, candidates @ features.T, y, widths))
+    for who, dense_cv in (("KeOps", peers.keops_cv), ("compiled PyTorch", peers.torch_cv)):
+        try:
+            measure(who, "the same", partial(dense_cv, candidates @ features.T, y, widths))
+        except ImportError:
+            report(who, "the same: not installed", peak=False)
 
 
 @case("gpu")

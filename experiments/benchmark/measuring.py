@@ -25,7 +25,7 @@ def report(who, work, cold=None, warm=None, units=None, accuracy=None, peak=True
     print(json.dumps({"who": who, "work": work, **row}), flush=True)
 
 
-def measure(who, work, call, units=None, accuracy=None, budget=2.0):
+def measure(who, work, call, units=None, accuracy=None, budget=2.0, peak=True):
     """The first call is cold. Warm is the best of those that follow within the budget."""
     times = []
     while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 30):
@@ -33,7 +33,7 @@ def measure(who, work, call, units=None, accuracy=None, budget=2.0):
         result = call()
         getattr(result, "block_until_ready", lambda: None)()
         times.append(time.perf_counter() - start)
-    report(who, work, times[0], min(times[1:]), units, accuracy and accuracy(result))
+    report(who, work, times[0], min(times[1:]), units, accuracy and accuracy(result), peak)
     return result
 
 

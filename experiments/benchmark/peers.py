@@ -1,5 +1,6 @@
 """The other tools. None is a dependency."""
 
+import functools
 import shutil
 import subprocess
 import tempfile
@@ -82,6 +83,29 @@ def keops_cv(z, y, bandwidths):
         sums = ((1 - squares * LazyTensor(np.array([h**-2]))).relu() * columns).sum(2)
         errors.append(((y - (sums[..., 1] - y) / np.maximum(sums[..., 0] - 1, 1e-9)) ** 2).mean(axis=1))
     return np.stack(errors, axis=1)
+
+
+@functools.cache
+def _torch_errors():
+    import torch
+
+    @torch.compile
+    def errors(z, y, h):
+        window = (1 - ((z[:, :, None] - z[:, None]) / h) ** 2).relu()
+        return ((y - ((window * y).sum(2) - y) / (window.sum(2) - 1).clamp(min=1e-9)) ** 2).mean(1)
+
+    return errors
+
+
+def torch_cv(z, y, bandwidths):
+    """`keops_cv` in one fused kernel, on a GPU if there is one."""
+    import torch
+
+    z, y, bandwidths = (
+        torch.tensor(a, device="cuda" if torch.cuda.is_available() else "cpu") for a in (z, y, bandwidths)
+    )
+    parts = [torch.stack([_torch_errors()(part, y, h) for h in bandwidths], 1) for part in z.split(1024)]
+    return torch.cat(parts).cpu().numpy()
 
 
 def statsmodels_cv(z, y, bandwidths):

@@ -136,7 +136,10 @@ def test_float32_stays_float32_and_accurate(kernel):
     z, y = (np.random.default_rng(0).normal(size=(2, 500)) + 100).astype(np.float32)
     found = fj.loo_cv(z, y, WIDTHS, kernel, 1)
     assert found.dtype == np.float32
-    assert_allclose(found, [naive.loo_cv(z.astype(float), y.astype(float), h, kernel, 1) for h in WIDTHS], rtol=1e-3)
+    expected = [naive.loo_cv(z.astype(float), y.astype(float), h, kernel, 1) for h in WIDTHS]
+    assert_allclose(found, expected, rtol=1e-3)
+    with jax.enable_x64(False):
+        assert_allclose(jax.jit(lambda z: fj.loo_cv(z, y, WIDTHS, kernel, 1))(z), expected, rtol=1e-3)
 
 
 def test_sorting_is_exact_for_values_that_differ_in_their_last_bits():

@@ -1,5 +1,6 @@
 """The `fsim` command. Data goes to standard output, and messages to standard error."""
 
+import gc
 import os
 import sys
 import warnings
@@ -46,4 +47,8 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     _configure_jax()
-    sys.exit(run(sys.argv[1:]))
+    # Importing and tracing make a million lasting objects, which the collector would search again and again.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

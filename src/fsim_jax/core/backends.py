@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -9,7 +10,15 @@ from jaxtyping import Array, Float
 from fsim_jax.core import binned, dense, line, mesh, moments, shortcuts
 from fsim_jax.core import sorted as sorted_backend
 from fsim_jax.core.dense import Bandwidths, Points
-from fsim_jax.core.execution import apply_in_chunks, compiled, items_per_chunk, map_in_chunks, on_cpu, take_rows
+from fsim_jax.core.execution import (
+    apply_in_chunks,
+    compiled,
+    items_per_chunk,
+    map_in_chunks,
+    on_cpu,
+    take_rows,
+    widest_float,
+)
 from fsim_jax.core.moments import Rows
 from fsim_jax.core.smoother import Smoother
 
@@ -123,6 +132,10 @@ def cross_validate(
 
     `quick` gives NaN where a shortcut is unsafe, which saves compiling the way that always works.
     """
+    if on_cpu() and y.dtype != widest_float() and choose(smoother, *points.shape[1:]) == "sorted":
+        # The shortcuts need float64's digits, and save a CPU far more than float32 does.
+        *wide, target = jax.tree.map(lambda a: a.astype(widest_float()), (points, y, weights, bandwidths, target))
+        return cross_validate(*wide, smoother, target, quick).astype(y.dtype)
     centre = lax.stop_gradient(moments.mean(y, weights))
     y, target = y - centre, (y if target is None else target) - centre
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from fsim_jax.core import binned, link, mesh, moments, ridge
 from fsim_jax.core.dense import Points
-from fsim_jax.core.execution import T, items_per_chunk, sum_in_chunks
+from fsim_jax.core.execution import T, items_per_chunk, sum_in_chunks, widest_float
 from fsim_jax.core.link import Binning, Shape
 from fsim_jax.core.moments import Rows, divide
 from fsim_jax.core.outliers import resistant_weights
@@ -127,10 +127,6 @@ def sum_over_jacobian(
     return sum_in_chunks(
         of_chunk, (problem.columns, cells, slopes, extra), weights, _row_chunk(problem, slopes.shape[1])
     )
-
-
-def widest_float() -> jnp.dtype:
-    return jax.dtypes.canonicalize_dtype(jnp.float64)
 
 
 def outer_sum(columns: Float[Array, "n C"], weights: Rows) -> Float[Array, "C C"]:

@@ -45,6 +45,10 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def widest_float() -> jnp.dtype:
+    return jax.dtypes.canonicalize_dtype(jnp.float64)
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

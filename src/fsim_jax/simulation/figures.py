@@ -17,6 +17,7 @@ from fsim_jax.simulation.config import Study
 from fsim_jax.simulation.summary import Results
 
 _MOST_PANELS = 12
+_WIDE_RANGE = 1000
 
 
 def _panels(count: int) -> tuple[Figure, list[Any]]:
@@ -61,10 +62,13 @@ def _lines(study: Study, results: list[Results], table: pd.DataFrame, spec: dict
         ax.plot(table[x], table[f"published_{y}"], "kx", label="published")
     if numeric and y.startswith("error") and (table[x] > 0).all() and (table[y] > 0).all():
         ax.set(xscale="log", yscale="log")
+    elif 0 < _WIDE_RANGE * table[y].min() < table[y].max():
+        ax.set(yscale="log")
     ax.set(xlabel=x, ylabel=y)
     if not numeric:
         ax.tick_params(axis="x", labelrotation=40)
-    ax.legend(fontsize="x-small")
+    figure.set_figwidth(7.5)
+    figure.legend(loc="outside right upper", fontsize="x-small")
     return figure
 
 
