@@ -31,7 +31,9 @@ _NODES = {1: 1024, 2: 128, 3: 32}
 
 def choose(smoother: Smoother, rows: int, coordinates: int) -> Backend:
     if coordinates == 1 and smoother.kernels[0].compact and not smoother.blocked:
-        return "sorted" if rows > (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR) else "dense"
+        few = rows <= (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR)
+        # With neighbours, the dense backend would rank every row's distances.
+        return "dense" if few and not smoother.neighbors else "sorted"
     can_bin = coordinates == len(smoother.kernels) and not smoother.neighbors
     return "binned" if can_bin and rows > (smoother.exact_rows or rows) else "dense"
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from fsim_jax.core import polynomial
 from fsim_jax.core.execution import apply_in_chunks, items_per_chunk
 from fsim_jax.core.moments import Rows, divide
+from fsim_jax.core.ordering import least_in_order
 from fsim_jax.core.smoother import Smoother
 
 Points = Float[Array, "n coordinates"]
@@ -84,7 +85,7 @@ def over_windows(
         nearest = _smallest(distance, allowed)
         settings = bandwidths[:, :, None, None]
         if smoother.neighbors:
-            ranked = -lax.top_k(-jnp.where(allowed, distance, jnp.inf), max(smoother.neighbors) + 1)[0]
+            ranked = least_in_order(jnp.where(allowed, distance, jnp.inf), max(smoother.neighbors) + 1)
             settings = jnp.stack([ranked[:, k - 1] + ranked[:, k] for k in smoother.neighbors])[:, None, :, None] / 2
         reduce_window = reduce(extra)
 

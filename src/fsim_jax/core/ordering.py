@@ -8,6 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from fsim_jax.core.execution import on_cpu, take_rows
 
+_SPARE_PLACES = 8
+
 
 def sorting_order(values: Float[Array, " n"]) -> Int[Array, " n"]:
     """`argsort`, with ties in row order."""
@@ -31,6 +33,17 @@ def sorting_order(values: Float[Array, " n"]) -> Int[Array, " n"]:
     order = (lax.sort(keys) & low_bits).astype(jnp.int32)
     # Values that differ only in those bits need the exact sort. Unlike `cond`, a loop stays lazy under `vmap`.
     return lax.while_loop(is_unsorted, exact, order)
+
+
+def least_in_order(values: Float[Array, "m n"], count: int) -> Float[Array, "m count"]:
+    """Each row's `count` smallest values, which must not be negative."""
+    if not on_cpu() or values.dtype == jnp.float32:
+        return -lax.top_k(-values, count)[0]
+    # A CPU selects quickly only in float32, which draws up a shortlist with room for near-ties.
+    largest = jnp.where(jnp.isfinite(values), values, 0).max(axis=1, keepdims=True)
+    rough = lax.stop_gradient(values / (largest + jnp.finfo(values.dtype).tiny)).astype(jnp.float32)
+    shortlist = lax.top_k(-rough, min(count + _SPARE_PLACES, values.shape[1]))[1]
+    return jnp.sort(jnp.take_along_axis(values, shortlist, axis=1), axis=1)[:, :count]
 
 
 def longest_run(holds: Callable[[Array], Array], limit: Int[Array, "..."], most: Array | int) -> Int[Array, "..."]:
