@@ -52,8 +52,8 @@ def search(task):
         call = partial(fj.grid_search, candidates, features, y, **rule)
         measure(US, f"grid_search, {task}, n={n}", lambda call=call: call().cv, (9720, "pair"))
         model = fj.SingleIndexRegressor(index="grid", degree=0, neighbors=rule.get("neighbors"))
-        pairs = 1093 * (10 if task == "neighbours" else 12)
-        measure(US, f"whole fit, {task}, n={n}", partial(model.fit, X, y), (pairs, "pair"), error(new, mean))
+        measure(US, f"whole fit, {task}, n={n}", partial(model.fit, X, y), accuracy=error(new, mean))
+        measure(US, f"default fit, n={n}", partial(fj.SingleIndexRegressor().fit, X, y), accuracy=error(new, mean))
         peers.in_r(task, "fsemipar", f"whole fit, {task}, n={n}", "pair", X=X, y=y, new=new, mean=mean)
 
 
@@ -110,7 +110,7 @@ def scikit_fda():
 @case("smoother")
 def time_varying_cv():
     z, y = scores(1000)
-    arguments = (np.arange(1, 1001) / 1000, 0.3 * z[0], y, np.linspace(0.0105, 0.99, 100))
+    arguments = (np.arange(1, 1001) / 1000, 0.3 * z[0], y, np.linspace(0.0205, 0.99, 100))
     ours = measure(US, "time-varying CV, T=1000, 100 bandwidths", partial(fj.time_varying_cv, *arguments))
     measure("NumPy", "the same", partial(peers.numpy_time_varying_cv, *arguments), accuracy=agrees(np.asarray(ours)))
 
@@ -229,12 +229,12 @@ def censoring(X, y, rng):
     return {"y": np.minimum(y, limit), "event": y <= limit}
 
 
-def after_fitting(method, /, **arguments):
+def after_fitting(method, change=None, /, **arguments):
     """Inference is cached on the model, so each call fits anew."""
 
     def prepare(n):
-        X, y, new, _ = curves(n)
-        return lambda: getattr(fj.SingleIndexRegressor().fit(X, y), method)(new, **arguments)
+        fit, new = fitting(change=change)(n), curves(n)[2]
+        return lambda: getattr(fit(), method)(new, **arguments)
 
     return prepare
 
@@ -250,9 +250,16 @@ FEATURES = {
     "time-varying fit": (USUAL, fitting("TimeVaryingSingleIndexRegressor")),
     "two indices": (USUAL, fitting(n_indices=2)),
     "three indices": (USUAL, fitting(n_indices=3)),
+    "automatic number of indices": (USUAL, fitting(n_indices="auto")),
     "linear covariates": (
         USUAL,
         fitting(change=lambda X, y, rng: {"X": np.c_[rng.normal(size=(len(y), 3)), X]}, linear=[0, 1, 2]),
+    ),
+    "sparsity among 100 covariates": (
+        USUAL,
+        fitting(
+            change=lambda X, y, rng: {"X": np.c_[rng.normal(size=(len(y), 100)), X]}, linear=range(100), sparsity="auto"
+        ),
     ),
     "two curves": (USUAL, fitting(grid=[np.arange(50)] * 2)),
     "missing responses": (
@@ -264,6 +271,7 @@ FEATURES = {
     "grid search, 13 candidates, Gaussian": (USUAL, fitting(index="grid", n_basis=3, kernel="gaussian")),
     "fit and interval": (USUAL, after_fitting("predict_interval")),
     "fit and quantiles": (USUAL, after_fitting("predict_quantiles")),
+    "censored fit and survival": (USUAL, after_fitting("predict_survival_function", censoring)),
     "fit and 200 bootstrap refits": (SMALLER, after_fitting("predict_interval", method="bootstrap")),
     "predict": ((1, 1000, 1_000_000), predicting),
 }

@@ -168,15 +168,15 @@ def test_quantiles_follow_skewed_heteroscedastic_noise_and_invert_the_survival_f
 
 def test_quantiles_inherit_no_smoothing_bias_where_the_link_bends():
     def noise_scale(data):
-        return 0.3 * np.exp(0.5 * data.z)
+        return 0.4 * np.exp(0.5 * data.z)
 
     new, below = samples.draw(1, 200, lambda z: np.sin(2 * z)), []
-    for seed in range(40):
+    for seed in range(30):
         data = samples.draw(seed + 10, link=lambda z: np.sin(2 * z))
         y = data.mean + noise_scale(data) * (np.random.default_rng(seed).exponential(size=200) - 1)
-        median = SingleIndexRegressor().fit(data.X, y).predict_quantiles(new.X, [0.5])[:, 0]
-        below.append(1 - np.exp(-np.maximum((median - new.mean) / noise_scale(new) + 1, 0)))
-    assert abs(np.mean(below, axis=0)[abs(new.z + 0.8) < 0.3].mean() - 0.5) < 0.08
+        lowest = SingleIndexRegressor().fit(data.X, y).predict_quantiles(new.X, [0.1])[:, 0]
+        below.append(1 - np.exp(-np.maximum((lowest - new.mean) / noise_scale(new) + 1, 0)))
+    assert abs(np.mean(below, axis=0)[new.z < 0].mean() - 0.1) < 0.02
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,12 @@ def test_float32_agrees_with_float64(model):
     assert_allclose(SingleIndexRegressor(dtype="float32").fit(X, Y).predict(NEW.X), model.predict(NEW.X), atol=0.01)
 
 
+def test_the_ladder_of_bandwidths_reaches_down_for_precise_data():
+    data = samples.draw(0, link=lambda z: np.sin(8 * z), noise=0.01)
+    model = SingleIndexRegressor(index=samples.THETA, degree=0, kernel="epanechnikov").fit(data.X, data.y)
+    assert model.bandwidth_ < 0.07 * model.transform(data.X).std()
+
+
 def test_pipelines_and_parallel_searches():
     data = samples.draw(0, 250)
     pipeline = make_pipeline(FunctionTransformer(), SingleIndexRegressor())

@@ -27,6 +27,7 @@ Backend = Literal["dense", "sorted", "binned"]
 _DENSE_ROWS_ON_CPU = 64
 _DENSE_ROWS_ON_ACCELERATOR = 256
 _NODES = {1: 1024, 2: 128, 3: 32}
+_NODES_FOR_CHOOSING = 512
 
 
 def choose(smoother: Smoother, rows: int, coordinates: int) -> Backend:
@@ -51,6 +52,7 @@ def _binned_fit(
     points: Points, y: Rows, weights: Rows, at: Points | None, bandwidths: Bandwidths, smoother: Smoother
 ) -> Array:
     nodes = min(_NODES[points.shape[1]], max(32, len(y) // 8 if points.shape[1] == 1 else int(len(y) ** 0.5)))
+    nodes = min(nodes, _NODES_FOR_CHOOSING) if at is None else nodes
     grid = tuple(mesh.axis_over(column, weights, nodes, moments.typical_spread(column, weights)) for column in points.T)
     cells = mesh.locate(grid, points)
     totals = mesh.spread(grid, cells, jnp.stack([weights, weights * y], axis=1))

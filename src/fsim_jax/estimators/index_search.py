@@ -17,6 +17,7 @@ from fsim_jax.estimators import device, exact_link
 MOST_CANDIDATES = 5_000_000
 _BLOCK_WORK = 1e9
 _REFINED_STARTS = 3
+_STEEP_FALL = 0.85
 _EXACT_PILOT_ROWS = 256
 
 
@@ -47,6 +48,8 @@ class Rule(NamedTuple):
     time_bandwidths: np.ndarray | None = None
     shared: bool = False
     criterion: search.Criterion = "least_squares"
+    narrowest_step: int = -5
+    """Where such a ladder starts, in factors of √2 from the pilot bandwidth."""
 
     def ladder(self, data: Data, candidates: np.ndarray) -> np.ndarray:
         """The bandwidths to try, with shape (candidates, H, directions)."""
@@ -56,7 +59,7 @@ class Rule(NamedTuple):
         elif widths is None and self.shared:
             widths = np.linspace(0.01, 0.99, 100)
         elif widths is None:
-            steps = np.arange(-5, 7, 1 if data.time is None else 2)
+            steps = self.narrowest_step + np.arange(0, 12, 1 if data.time is None else 2)
             widths = np.outer(data.spreads(candidates), 2 ** (steps / 2)) * data.pilot / kernels[0].standard_deviation
         ladder = np.broadcast_to(widths, (len(candidates), widths.shape[-1]))[..., None]
         if data.time is None or self.shared:
@@ -101,6 +104,18 @@ def _with_progress(blocks: range) -> Iterable[int]:
 
 
 def run(data: Data, candidates: np.ndarray, rule: Rule) -> Surface:
+    """A ladder that follows the data is tried further down if the error still falls steeply at its foot."""
+    surface = _run_ladder(data, candidates, rule)
+    if rule.bandwidths is not None or rule.shared or rule.smoother.neighbors:
+        return surface
+    widths, errors = surface.ladder[surface.row, :, 0], surface.errors[surface.row]
+    errors = errors if rule.criterion == "least_squares" else np.exp(2 * errors)
+    if errors.min() < _STEEP_FALL * errors[widths > widths[0]].min():
+        return _run_ladder(data, candidates, rule._replace(narrowest_step=rule.narrowest_step - 4))
+    return surface
+
+
+def _run_ladder(data: Data, candidates: np.ndarray, rule: Rule) -> Surface:
     rows, smoother = len(data.y), rule.smoother
     settings = len(smoother.neighbors or rule.ladder(data, candidates[:1])[0])
     pairs = backends.choose(smoother, rows, len(smoother.kernels)) == "dense"
