@@ -63,6 +63,11 @@ def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = Non
     return ax
 
 
+def _scores(model: IndexRegressor, X: Any) -> np.ndarray:
+    """`transform` as an array, whatever `set_output` says."""
+    return model._scores(layout.read(model._layout, X, type(model).__name__))
+
+
 def _observed(model: CurveRegressor, y: Any, event: Any, rows: int) -> response.Response:
     return response.read(y, event, None, rows, "A plot", allow_missing=True)
 
@@ -116,7 +121,7 @@ def plot_link_surface(model: IndexRegressor, X: Any, ax: Axes | None = None, nam
     """The link over the first two scores, where there are data. A third is at its median, and time at its last."""
     if model.n_indices_ < 2:
         raise ValueError("plot_link_surface needs a model with two or three indices. Use plot_link for one.")
-    scores = model.transform(X)
+    scores = _scores(model, X)
     scores = scores[_thinned(len(scores), _MOST_POINTS)]
     scores[:, 2:] = np.median(scores[:, 2:], axis=0)
     last = np.ones(len(scores)) if isinstance(model, TimeVaryingSingleIndexRegressor) else None
@@ -220,7 +225,7 @@ def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
 
 def _drift_table(model: TimeVaryingSingleIndexRegressor, X: Any, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """m(u, z) over the central scores, with a row for each time."""
-    scores = model._scores(layout.read(model._layout, X, type(model).__name__))
+    scores = _scores(model, X)
     along = np.tile(np.median(scores, axis=0), (60, 1))
     along[:, 0] = np.linspace(np.quantile(scores[:, 0], 0.02), np.quantile(scores[:, 0], 0.98), len(along))
     values = model._link_values(np.tile(along, (len(times), 1)), np.repeat(times, len(along)))

@@ -71,7 +71,7 @@ def page(
     ]
     if model.n_indices_ > 1:
         surface = partial(plots.plot_link_surface, model, X, name=name)
-        figures.insert(2, (surface, "The mean response at each pair of scores. The figure before is a slice of it."))
+        figures.insert(2, (surface, "The mean response at each pair of scores. The link figure is a slice of it."))
     if isinstance(model, TimeVaryingSingleIndexRegressor):
         figures[2:2] = [
             (partial(plots.plot_drift, model, X, name=name), "Time runs from the first row, at 0, to the last, at 1."),

@@ -25,6 +25,8 @@ def test_two_indices_and_their_intervals():
     assert two.index_band().shape == (2, 20, 2)
     drawn = fj.plots.plot_link_surface(two, NEW.X, Figure().subplots()).collections[0]
     assert_allclose(drawn.get_array(), two.predict(NEW.X))
+    framed = fj.plots.plot_link_surface(two.set_output(transform="pandas"), NEW.X, Figure().subplots()).collections[0]
+    assert_allclose(framed.get_array(), drawn.get_array())
     assert np.mean((two.predict(NEW.X) - truth) ** 2) < 0.1 * np.mean((one.predict(NEW.X) - truth) ** 2)
     assert covered(two.predict_interval(NEW.X), truth).mean() > 0.85
 

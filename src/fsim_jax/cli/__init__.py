@@ -47,7 +47,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     _configure_jax()
-    # Importing and tracing make a million lasting objects, which the collector would search again and again.
+    # Importing and tracing make many lasting objects, which the collector would search again and again.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
     gc.freeze()

@@ -11,6 +11,7 @@ from fsim_jax.core.kernels import Kernel
 from fsim_jax.core.moments import Rows
 from fsim_jax.core.ordering import longest_run, sorting_order
 
+# In buckets: how far before its computed place a search starts, so that rounding cannot skip a row.
 _SLACK = 0.25
 
 

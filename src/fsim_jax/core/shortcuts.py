@@ -1,6 +1,6 @@
 """Quick leave-one-out errors on a sorted line, each with a verdict on whether rounding has spoilt it.
 
-The sorted backend is exact on any scores. These take a fifth of its time, and are as good on most.
+The sorted backend is exact on any scores. These take a fraction of its time, and are as good on most.
 """
 
 import math
