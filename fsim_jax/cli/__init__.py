@@ -26,8 +26,13 @@ def run(arguments: list[str]) -> int:
             _say("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         except (ValueError, ImportError) as error:
             _say("error", error)
-        except MemoryError:
-            _say("error", "There is not enough memory. Use fewer rows, grid points or candidates.")
+        except MemoryError as error:
+            _say(
+                "error",
+                error
+                if str(error).endswith(".")
+                else "There is not enough memory. Use fewer rows, grid points or candidates.",
+            )
         except Exception as error:
             # Typer keeps the class of its usage errors private.
             if not hasattr(error, "format_message"):

@@ -11,9 +11,11 @@ from jaxtyping import Array
 from fsim_jax.core.fitting import Fitter, default_link
 from fsim_jax.core.index import line as lines
 from fsim_jax.core.index import multistart
+from fsim_jax.core.index.descent import footprint
 from fsim_jax.core.index.problem import Estimate, Problem, measure_scaling
 from fsim_jax.core.index.ridge import Ridge
 from fsim_jax.core.numerics import constants, weighted
+from fsim_jax.core.numerics.chunks import map_steps
 from fsim_jax.core.numerics.compilation import branch, namespace, repeat, step
 from fsim_jax.core.numerics.status import Status
 from fsim_jax.core.numerics.weighted import Rows, divide
@@ -144,14 +146,13 @@ class _Contest(NamedTuple):
         """Its residuals when the whole search is run again without each fold."""
         smoother, folds = self.fitter.settings.smoother, self.ranks() % constants.FOLDS
 
-        def hold_out(fold: Any, residuals: Any) -> Any:
+        def without(fold: Any) -> Any:
             estimate = multistart.search(self.problem(True, folds != fold), smoother.for_descent())
             fitted = self.linked(estimate, rival.resists, rival.link.bandwidth[-1] < UNBOUNDED, folds != fold).link
-            return namespace().where(
-                folds == fold, _residuals(self.problem(True), estimate, fitted, smoother), residuals
-            )
+            return _residuals(self.problem(True), estimate, fitted, smoother)
 
-        return repeat(constants.FOLDS, hold_out, rival.residuals)
+        residuals = map_steps(without, np.arange(constants.FOLDS), footprint(self.problem(True), smoother))
+        return residuals[folds, np.arange(len(folds))]
 
     def hard_rows(self, residuals: Any) -> Any:
         """How many normal errors these are worth. A few large ones can be fitted away, or decide a contest, alone."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fsim_jax import _checks
-from fsim_jax.core.numerics.compilation import P, T, full_precision, is_traced, namespace
+from fsim_jax.core.numerics.compilation import P, T, full_precision, in_transformation, is_traced, namespace
 from fsim_jax.core.smoothing.backends import Loss
 from fsim_jax.core.smoothing.kernels import KERNELS, Kernel
 from fsim_jax.core.smoothing.smoother import Smoother
@@ -18,12 +18,19 @@ KernelLike = str | Callable[[Any], Any]
 
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """Compute at the data's own precision, and return JAX arrays."""
+    """Compute at the data's own precision, and return JAX arrays wherever the caller's JAX can work with them.
+
+    With its 64-bit mode off, JAX would cut a float64 result to float32 at its first use, so that stays NumPy's.
+    """
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         with full_precision():
-            return jax.tree.map(lambda a: a if is_traced(a) else jax.device_put(a), function(*args, **kwargs))
+            result = function(*args, **kwargs)
+        leaves = [] if jax.enable_x64.value or in_transformation() else jax.tree.leaves(result)
+        if any(np.result_type(leaf) == np.float64 for leaf in leaves):
+            return jax.tree.map(np.array, result)
+        return jax.tree.map(lambda a: a if is_traced(a) else jax.device_put(a), result)
 
     return wrapped
 

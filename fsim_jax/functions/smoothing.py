@@ -11,7 +11,7 @@ from jaxtyping import Array
 from fsim_jax import _checks
 from fsim_jax.core.index import grid_search
 from fsim_jax.core.index.refinement import Data
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks
+from fsim_jax.core.numerics.chunks import map_in_chunks
 from fsim_jax.core.numerics.compilation import compiled, namespace
 from fsim_jax.core.smoothing import backends
 from fsim_jax.core.smoothing.backends import Loss
@@ -293,7 +293,7 @@ def _time_varying_cv(
 
     if z.ndim == 1:
         return of_index(z)
-    results = map_in_chunks(of_index, z.reshape(-1, z.shape[-1]), items_per_chunk(16 * z.shape[-1] ** 2))
+    results = map_in_chunks(of_index, z.reshape(-1, z.shape[-1]), 16 * z.shape[-1] ** 2)
     return results.reshape(*z.shape[:-1], *results.shape[1:])
 
 

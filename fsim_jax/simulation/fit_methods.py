@@ -27,7 +27,7 @@ _MODELS = {
 }
 _MEASURES = ("error", "coverage", "observation", "quantiles")
 _DRAWS = 99
-_DEFAULT_KEYS = ("measure", "uncensored", "drift", "n_curves", *(name for name in vars(Options()) if name != "dtype"))
+_DEFAULT_KEYS = ("measure", "uncensored", "drift", "n_curves", *vars(Options()))
 
 
 def _forecasts(model: Model, new: dict[str, Any], measure: tuple[str, ...], interval: str = "default") -> Numbers:

@@ -6,9 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from fsim_jax import _checks
 from fsim_jax.core.index import bases
 from fsim_jax.core.index.starts import sign_patterns
 from fsim_jax.core.numerics import weighted
+from fsim_jax.core.numerics.batches import eigh
 from fsim_jax.functions.arguments import kernel_of, loss_of
 from fsim_jax.functions.index import grid_search
 from fsim_jax.functions.smoothing import time_varying_cv, time_varying_nadaraya_watson
@@ -25,6 +27,7 @@ def _printed_censored(
     neighbors: tuple[int, ...] = (5, 15, 25, 35, 45, 55),
     kernel: Any = "epanechnikov",
     loss: Any = None,
+    dtype: str = "float64",
 ) -> Numbers:
     """The censored paper to the letter: its equations 7, 8, 11 and 15, at the first curve of the sample."""
     times, rows, shape = replicate.y, len(replicate.y), kernel_of(kernel)
@@ -35,10 +38,11 @@ def _printed_censored(
     synthetic = jnp.zeros(rows).at[order].set(weighted.divide(jnp.where(event, times, 0)[order], uncensored))
 
     scaled = replicate.curves * np.sqrt(bases.quadrature_weights(curves.grid(replicate.curves.shape[1])))[None]
-    features = scaled @ jnp.linalg.eigh(jnp.cov(scaled, rowvar=False))[1][:, ::-1][:, :components]
+    features = scaled @ eigh(jnp.cov(scaled, rowvar=False))[1][:, ::-1][:, :components]
     patterns, counts = sign_patterns(components), [k for k in neighbors if k < rows - 1]
     candidates = patterns / np.linalg.norm(patterns, axis=1, keepdims=True)
-    best = grid_search(candidates, features, synthetic, kernel=kernel, neighbors=counts, loss=loss, target=times)
+    rows_seen = features.astype(dtype), synthetic.astype(dtype)
+    best = grid_search(candidates, *rows_seen, kernel=kernel, neighbors=counts, loss=loss, target=times)
 
     distances = jnp.abs((features - features[:1]) @ best.coef)
     ranked = jnp.sort(distances)
@@ -60,13 +64,15 @@ def _shared_bandwidth(
     loss: Any = None,
     bandwidths: int = 100,
     row: int = 3,
+    dtype: str = "float64",
 ) -> Numbers:
     """The locally stationary paper's estimator with θ known, at one curve of the sample and at the new curves."""
     time, scores, y, kernels = replicate.time, replicate.truth.scores[:, 0], replicate.y, (time_kernel, kernel)
     h: Any = bandwidth
     if bandwidth is None:
         ladder = jnp.linspace(0.01, 0.99, bandwidths)
-        h = ladder[weighted.first_minimum(time_varying_cv(time, scores, y, ladder, None, *kernels, loss=loss))]
+        seen = time.astype(dtype), scores.astype(dtype), y.astype(dtype)
+        h = ladder[weighted.first_minimum(time_varying_cv(*seen, ladder, None, *kernels, loss=loss))]
     at_u = jnp.append(jnp.array(u), replicate.new_time)
     at_z = jnp.append(jnp.full(len(u), scores[row - 1]), replicate.new_truth.scores[:, 0])
     fits = time_varying_nadaraya_watson(time, scores, y, at_u, at_z, h, h, *kernels)
@@ -93,7 +99,10 @@ def _score_shared(
     return {**errors, "error": jnp.mean((found["mean"] - replicate.new_truth.mean) ** 2), **found["numbers"]}
 
 
-def _check(kernel: Any = "gaussian", time_kernel: Any = "gaussian", loss: Any = None, **_: Any) -> Any:
+def _check(
+    kernel: Any = "gaussian", time_kernel: Any = "gaussian", loss: Any = None, dtype: str = "float64", **_: Any
+) -> Any:
+    _checks.one_of("dtype", dtype, ("float64", "float32"))
     return kernel_of(kernel), kernel_of(time_kernel), loss_of(loss)
 
 

@@ -1,5 +1,6 @@
 """Running a study: chunks that are stored as they finish, here or on a Dask cluster."""
 
+import functools
 import hashlib
 import json
 import os
@@ -12,25 +13,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jax
 import pandas as pd
 from rich.console import Console
 from rich.progress import Progress
 
 from fsim_jax import __version__, _checks
-from fsim_jax.core.numerics.chunks import cores, workspace_bytes
-from fsim_jax.core.numerics.compilation import computing, on_cpu
+from fsim_jax.core.numerics import devices
+from fsim_jax.core.numerics.chunks import cores
+from fsim_jax.core.numerics.compilation import as_here, computing
 from fsim_jax.io import files
-from fsim_jax.simulation import chunks, config, figures, plugins, summary
-from fsim_jax.simulation.chunks import Chunk
+from fsim_jax.simulation import chunks, cluster, config, figures, plugins, summary
+from fsim_jax.simulation.chunks import Chunk, Machine
 from fsim_jax.simulation.config import Cell, Study, Variant
 
 FORMAT_VERSION = 1
-_CPU_BUDGET_BYTES = 256e6
-# Enough to hide the cost of a call, and few enough that a killed run loses little.
-_LARGEST_CPU_CHUNK = 50
-_COPIES_IN_FLIGHT = 24
-_CONNECT_SECONDS = 15
 
 
 def _claim(out: Path, study: Study) -> dict[str, Any]:
@@ -51,7 +47,7 @@ def _claim(out: Path, study: Study) -> dict[str, Any]:
 def _environment() -> dict[str, Any]:
     versions = {"fsim_jax": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("jax", "jaxlib", "numpy", "scipy")}
-    return {"versions": versions, "devices": [f"{d.platform}: {d.device_kind}" for d in jax.local_devices()]}
+    return {"versions": versions, "devices": [f"{d.platform}: {d.device_kind}" for d in devices.in_use()]}
 
 
 def _sign(out: Path, study: Study, record: dict[str, Any]) -> None:
@@ -77,47 +73,35 @@ def _stored(out: Path, cell: Cell, variant: Variant) -> pd.DataFrame:
     return table.drop_duplicates("replication").sort_values("replication", ignore_index=True)
 
 
-def _chunk_size(cell: Cell, memory: float | None) -> int:
-    budget = 1e6 * memory if memory else _CPU_BUDGET_BYTES if on_cpu() else 4 * workspace_bytes()
-    # A generous estimate for one replication: the curves with their burn-in, and working copies.
-    rows = _COPIES_IN_FLIGHT * (cell.data.n + cell.data.queries) + 4000
-    most = max(1, int(budget // (8 * rows * cell.data.points * cell.data.n_curves)))
-    most = min(most, _LARGEST_CPU_CHUNK) if on_cpu() else most * jax.local_device_count()
-    return -(-cell.replications // -(-cell.replications // most))
-
-
-def _remaining(study: Study, out: Path, chunk: int | None, memory: float | None) -> list[Chunk]:
-    work, seed = [], study.settings.seed
+def _remaining(study: Study, out: Path) -> list[Chunk]:
+    """All that is left of each cell and variant, as one chunk."""
+    work = []
     for cell in study.cells:
-        size = min(chunk or _chunk_size(cell, memory), cell.replications)
         for variant in cell.variants:
             todo = sorted(set(range(cell.replications)).difference(_stored(out, cell, variant)["replication"]))
-            work += [Chunk(seed, cell, variant, tuple(todo[i : i + size]), size) for i in range(0, len(todo), size)]
+            work += [Chunk(study.settings.seed, cell, variant, tuple(todo), cell.replications)] * bool(todo)
     return work
 
 
-def _run_here(work: list[Chunk]) -> Iterator[tuple[Chunk, dict]]:
+def _split(work: list[Chunk], wanted: int | None, machine: Machine) -> list[Chunk]:
+    pieces = []
+    for whole in work:
+        size, todo = min(wanted or machine.chunk_size(whole.cell), whole.size), whole.replications
+        pieces += [whole._replace(replications=todo[i : i + size], size=size) for i in range(0, len(todo), size)]
+    return pieces
+
+
+def _run_here(work: list[Chunk], memory: float | None) -> Iterator[tuple[Chunk, list[dict]]]:
     """One chunk keeps about one core busy, so a CPU runs several at once. Host methods hold Python's lock."""
-    threads = min(cores(), 8) if on_cpu() and jax.local_device_count() == 1 else 1
-    pool = ThreadPoolExecutor(threads)
+    threads = 1 if devices.is_batched() or len(devices.in_use()) > 1 else min(cores(), 8)
+    pool, run = ThreadPoolExecutor(threads), as_here(chunks.run_in_parts)
     try:
         with computing():
-            futures = {pool.submit(chunks.run, chunk): chunk for chunk in work if not chunk.variant.method.on_host}
+            futures = {pool.submit(run, chunk, memory): chunk for chunk in work if not chunk.variant.method.on_host}
             yield from ((futures.pop(future), future.result()) for future in as_completed(futures))
-        yield from ((chunk, chunks.run(chunk)) for chunk in work if chunk.variant.method.on_host)
+        yield from ((chunk, run(chunk, memory)) for chunk in work if chunk.variant.method.on_host)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _run_on_cluster(work: list[Chunk], scheduler: str) -> Iterator[tuple[Chunk, dict]]:
-    try:
-        import distributed
-    except ImportError as error:
-        raise ImportError("--scheduler needs Dask: install fsim_jax with its dask extra.") from error
-    with distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
-        futures = {client.submit(chunks.run, chunk, pure=False): chunk for chunk in work}
-        for future in distributed.as_completed(futures, loop=client.loop):
-            yield futures.pop(future), future.result()
 
 
 def run_study(
@@ -150,7 +134,7 @@ def run_study(
     chunk : int, optional
         How many replications are run and stored together. It changes the results only by rounding.
     memory : float, optional
-        A chunk's budget in MB, from which its size follows if ``chunk`` is not given.
+        A budget in MB, from which a chunk's size follows if ``chunk`` is not given. On a GPU, no program exceeds it.
 
     Returns
     -------
@@ -160,7 +144,11 @@ def run_study(
     Raises
     ------
     ValueError
-        If the config has a mistake, or ``out`` holds another study. Nothing is run.
+        If the config has a mistake, ``out`` holds another study, or a worker has another release.
+    MemoryError
+        If not even one replication fits.
+    TimeoutError
+        If the scheduler has no worker for a minute.
 
     Warns
     -----
@@ -174,15 +162,21 @@ def run_study(
     with computing():
         study, folder = config.read(config_file, quick, data), Path(out)
     record = _claim(folder, study)
-    work = _remaining(study, folder, chunk, memory)
+    work = _remaining(study, folder)
     if work or "fingerprint" not in record:
         _sign(folder, study, record)
     (folder / "chunks").mkdir(exist_ok=True)
     with Progress(console=Console(stderr=True), disable=not sys.stderr.isatty(), transient=True) as progress:
         task = progress.add_task("Replications", total=sum(len(piece.replications) for piece in work))
-        for piece, columns in _run_on_cluster(work, scheduler) if scheduler and work else _run_here(work):
-            name = f"{_prefix(piece.cell, piece.variant)}-{piece.replications[0]}.json"
-            files.write_text(folder / "chunks" / name, json.dumps(columns))
+        plan = functools.partial(_split, work, chunk)
+        if scheduler and work:
+            finished = cluster.run(scheduler, plan, memory)
+        else:
+            finished = _run_here(plan(chunks.this_machine(memory)), memory)
+        for piece, parts in finished:
+            for columns in parts:
+                name = f"{_prefix(piece.cell, piece.variant)}-{columns['replication'][0]}.json"
+                files.write_text(folder / "chunks" / name, json.dumps(columns))
             progress.advance(task, len(piece.replications))
 
     results = [summary.Results(cell, v.name, _stored(folder, cell, v)) for cell in study.cells for v in cell.variants]

@@ -1,5 +1,6 @@
 """Damped Gauss–Newton steps on the index, with the link profiled out."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float
 
 from fsim_jax.core.index import ridge
 from fsim_jax.core.index.problem import Estimate, Problem, outer_sum, whiten
+from fsim_jax.core.numerics.batches import anyone, pick, when
 from fsim_jax.core.numerics.chunks import items_per_chunk, sum_in_chunks
 from fsim_jax.core.numerics.compilation import T
 from fsim_jax.core.numerics.constants import SMALL_SAMPLE
@@ -27,10 +29,10 @@ _NEGLIGIBLE_STEP, _LAST_STEP = 0.02, 4.0
 class Plan(NamedTuple):
     """How long to descend. With `tune`, the prior and the bandwidth, within its limits, are chosen on the way."""
 
-    steps: Array
-    tune: Array
-    narrowest: Array
-    widest: Array
+    steps: Any
+    tune: Any
+    narrowest: Any
+    widest: Any
 
 
 class Jacobian(NamedTuple):
@@ -73,7 +75,7 @@ def scale_anchor(problem: Problem, coef: Array, slopes: Array, weights: Rows) ->
 
 
 def _solve(
-    problem: Problem, estimate: Estimate, products: Array, anchor: Array, tune: Array
+    problem: Problem, estimate: Estimate, products: Array, anchor: Array, tune: Any
 ) -> tuple[Estimate, Array, Array]:
     """The linearised solution, the squared step to it in standard errors, and the root of its covariance."""
     unknowns, rows = len(anchor), problem.rows.astype(products.dtype)
@@ -98,8 +100,7 @@ def _solve(
         squares + current @ (2 * index_gradient + index_gram @ current),
     )
     priors = jnp.tile(problem.priors, (1, estimate.coef.shape[1])).astype(products.dtype)
-    first, stop = jnp.where(tune, 0, estimate.prior), jnp.where(tune, len(priors), estimate.prior + 1)
-    best = ridge.best_ridge(normal, priors, first, stop, jnp.maximum(rows - 1 - support.sum(), 2))
+    best = ridge.best_ridge(normal, priors, jnp.maximum(rows - 1 - support.sum(), 2), estimate.prior, tune)
     if len(linear_coef):
         linear_coef = jnp.where(support, inverse @ (cross - mixed @ (best.coef - current)), 0)
     coef = whiten(best.coef.reshape(-1, problem.size).T, problem.covariance)
@@ -121,16 +122,22 @@ class _State(NamedTuple):
     """How many times the steps have become negligible. Tuning follows the first."""
 
 
+def footprint(problem: Problem, smoother: Smoother) -> int:
+    """About how many numbers a descent holds."""
+    nodes = math.prod(binned.node_counts(smoother, 0, binned.COARSE))
+    return 16 * (smoother.n_indices * len(problem.y) + nodes) * problem.columns.shape[1] + 64 * len(problem.y)
+
+
 def descend(problem: Problem, start: Estimate, plan: Plan, smoother: Smoother) -> Estimate:
     small_sample = len(problem.y) <= SMALL_SAMPLE
     detail, needed = binned.COARSE if small_sample else binned.MEDIUM, jnp.where(plan.tune & small_sample, 3, 1)
+    has_choice = smoother.timed or plan.narrowest < plan.widest
 
-    def advance(state: _State) -> _State:
+    def advance(state: _State, tune: Any) -> _State:
         estimate = state.estimate
         binning, y = problem._replace(weights=problem.weights * state.resistant).binned_at(estimate, smoother, detail)
-        tune = plan.tune & ((state.steps == 0) | (state.settled == 1) & small_sample)
-        width = lax.cond(
-            tune & (smoother.timed | (plan.narrowest < plan.widest)),
+        width = when(
+            tune is not False and has_choice is not False and tune & has_choice,
             lambda: bandwidth.tune(binning, y, estimate.bandwidth, plan.narrowest, plan.widest).bandwidth,
             lambda: estimate.bandwidth,
         )
@@ -162,9 +169,18 @@ def descend(problem: Problem, start: Estimate, plan: Plan, smoother: Smoother) -
         settled = state.settled + small + (state.settled == 1)
         return _State(solution, resistant, leverage, step, damping, state.steps + 1, settled)
 
+    def unfinished(state: _State) -> Array:
+        return (state.steps < plan.steps) & (state.settled < needed)
+
+    def take_turn(state: _State) -> _State:
+        # In a batch, those due for tuning wait for the rest, so that its cost is paid twice and not at every step.
+        due = plan.tune & ((state.steps == 0) | (state.settled == 1) & small_sample)
+        tune = plan.tune is not False and ~anyone(unfinished(state) & ~due)
+        return pick(unfinished(state) & (due == tune), advance(state, tune), state)
+
     # Before any fit, only a response far outside all the others is known to be an outlier.
     resistant, zero = jnp.minimum(4 * resistant_weights(problem.y, problem.weights), 1), jnp.int32(0)
     first = _State(start, resistant, 0 * resistant, 0 * start.coef, jnp.ones((), problem.y.dtype), zero, zero)
-    last = lax.while_loop(lambda state: (state.steps < plan.steps) & (state.settled < needed), advance, first)
+    last = lax.while_loop(lambda state: anyone(unfinished(state)), take_turn, first)
     status = jnp.where(last.settled < needed, Status.OUT_OF_STEPS, Status.CONVERGED)
     return last.estimate._replace(status=status.astype(jnp.int32))

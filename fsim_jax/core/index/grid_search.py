@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 
 from fsim_jax.core.index import refinement
 from fsim_jax.core.index.refinement import Data
-from fsim_jax.core.numerics import chunks, padding, weighted
-from fsim_jax.core.numerics.compilation import branch, in_transformation, namespace, on_cpu, step
+from fsim_jax.core.numerics import chunks, devices, padding, weighted
+from fsim_jax.core.numerics.compilation import branch, in_transformation, namespace, step
 from fsim_jax.core.smoothing import backends, bandwidth, likelihood, link
 from fsim_jax.core.smoothing.kernels import GAUSSIAN, KERNELS
 from fsim_jax.core.smoothing.smoother import Smoother
@@ -71,7 +71,7 @@ def _surface(
         return chunks.map_in_chunks(
             lambda pair: likelihood.log_loss(pair[0], data.y, data.weights, pair[1], smoother),
             (points, chunk[1]),
-            chunks.items_per_chunk(16 * len(data.y) ** 2),
+            16 * len(data.y) ** 2,
         )
 
     def of_all(items: tuple[Array, Array]) -> Array:
@@ -90,7 +90,7 @@ def surface(
     items, arguments, work = (candidates, ladder), (data, target, smoother, criterion), len(candidates) * len(data.y)
     if in_transformation():
         return _surface(items, *arguments, False, False)
-    shard = work >= _ROWS_WORTH_SHARDING and jax.local_device_count() > 1
+    shard = work >= _ROWS_WORTH_SHARDING and len(devices.in_use()) > 1
 
     def of_piece(piece: tuple[Array, Array]) -> Array:
         errors = _surface(piece, *arguments, True, shard)
@@ -121,7 +121,11 @@ def search(candidates: Any, data: Data, smoother: Smoother, rule: Rule) -> bandw
     def from_rung(lowest: int) -> bandwidth.Choice:
         fits = count * rule.ladder(data, candidates[:1], smoother, lowest).shape[1]
         work = _checked_work(len(data.y), coordinates, fits, smoother, rule.criterion)
-        per_block = np.inf if in_transformation() else _BLOCK_WORK * jax.local_device_count() * (1 if on_cpu() else 100)
+        per_block = (
+            np.inf
+            if in_transformation()
+            else _BLOCK_WORK * len(devices.in_use()) * (100 if devices.is_batched() else 1)
+        )
         size = -(-count // int(np.clip(round(work / per_block), 1, count)))
         ladder, parts = rule.ladder(data, candidates, smoother, lowest), []
         for start in rule.progress(range(0, count, size)):
@@ -153,5 +157,5 @@ def refine_best(candidates: Any, data: Data, choice: bandwidth.Choice, loss: Any
     width = weighted.count(data.weights) ** -0.2 * np.array([1.0, 0.25], dtype)[:directions]
     starts = xp.asarray(candidates, dtype)[xp.argsort(choice.errors.min(axis=1), stable=True)[:_REFINED_STARTS]]
     results = [refinement.refine(start, data, width, smoother, loss, optimizer) for start in starts]
-    best = xp.stack([result.loss for result in results]).argmin()
+    best = weighted.first_minimum(xp.stack([result.loss for result in results]))
     return jax.tree.map(lambda *values: xp.stack(values)[best], *results)

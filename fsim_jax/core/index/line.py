@@ -15,6 +15,8 @@ from scipy.linalg import block_diag
 from fsim_jax.core.index import bases, features, ridge
 from fsim_jax.core.index.problem import Problem
 from fsim_jax.core.numerics import constants, padding, weighted
+from fsim_jax.core.numerics.batches import eigh
+from fsim_jax.core.numerics.chunks import map_over
 from fsim_jax.core.numerics.compilation import namespace, step, widest_float
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.response import groups as grouping
@@ -127,7 +129,7 @@ def _ridges(
 ) -> Line:
     """For each prior, the ridge averaged over penalties by how well they do. The `fixed` columns have none."""
     root, eps, share = jnp.sqrt(weights), jnp.finfo(y.dtype).eps, constants.LIKELIHOOD_SHARE
-    values, vectors = jnp.linalg.eigh(fixed.T @ (weights[:, None] * fixed))
+    values, vectors = eigh(fixed.T @ (weights[:, None] * fixed))
     to_span = vectors * jnp.where(values > eps**0.7 * values[-1], divide(1, jnp.sqrt(jnp.abs(values))), 0)[None]
     span = root[:, None] * (fixed @ to_span)
 
@@ -144,9 +146,7 @@ def _ridges(
     def under_prior(prior: tuple[Array, Array]) -> Line:
         scale, in_cosines = prior
         columns = views[in_cosines * (len(views) - 1)] * scale[None]
-        values, vectors = jnp.linalg.eigh(
-            columns @ columns.T if by_rows else columns.T @ columns, symmetrize_input=False
-        )
+        values, vectors = eigh(columns @ columns.T if by_rows else columns.T @ columns)
         penalties = shares * (values.sum() + jnp.finfo(y.dtype).tiny ** 0.5)
         inverse = 1 / (jnp.maximum(values, 0)[:, None] + penalties[None])
         if by_rows:
@@ -182,8 +182,8 @@ def _ridges(
             coef, free[1:], free[0], residuals, scores + plain - residuals + of_fixed, 0 * free[0], nn.logsumexp(logs)
         )
 
-    numbers = jnp.arange(len(design.scales))
-    return lax.map(under_prior, (design.scales, (numbers >= design.first_of_cosines).astype(jnp.int32)))
+    in_cosines = (jnp.arange(len(design.scales)) >= design.first_of_cosines).astype(jnp.int32)
+    return map_over(under_prior, (design.scales, in_cosines), 8 * len(y) * (views.shape[2] + count))
 
 
 def _blend(residuals: Float[Array, "K n"], weights: Rows, ranks: Int[Array, " n"]) -> tuple[Array, Array]:
@@ -196,7 +196,8 @@ def _blend(residuals: Float[Array, "K n"], weights: Rows, ranks: Int[Array, " n"
 
         # Each step adds one more vote, for the candidate that helps the others most.
         def vote(_: int, votes: Array) -> Array:
-            return votes.at[weighted.first_minimum(votes @ gram @ votes + 2 * gram @ votes + jnp.diag(gram))].add(1)
+            errors = votes @ gram @ votes + 2 * (gram @ votes) + jnp.diag(gram)
+            return votes + (jnp.arange(len(gram)) == weighted.first_minimum(errors))
 
         return lax.fori_loop(0, _BLEND_STEPS, vote, jnp.zeros(len(gram), gram.dtype)) / _BLEND_STEPS
 
@@ -257,9 +258,7 @@ def in_basis(problem: Problem, linear_coef: Array) -> tuple[Line, ridge.Ridge]:
     centred, dtype = y - weighted.mean(y, weights), problem.covariance.dtype
     cross, total = ((weights * centred) @ columns)[:size].astype(dtype), (weights @ centred**2).astype(dtype)
     normal, rows = ridge.NormalEquations(problem.covariance * weights.sum(), cross, total), problem.rows.astype(dtype)
-    best = ridge.best_ridge(
-        normal, problem.priors.astype(dtype), jnp.int32(0), jnp.int32(len(problem.priors)), jnp.maximum(rows - 1, 2)
-    )
+    best = ridge.best_ridge(normal, problem.priors.astype(dtype), jnp.maximum(rows - 1, 2))
     best = jax.tree.map(lambda values: values.astype(y.dtype) if values.dtype == dtype else values, best)
     scores = columns @ jnp.pad(best.coef, (0, len(linear_coef)))
     level = weighted.mean(y - scores, weights)

@@ -1,18 +1,20 @@
 """The default search for the indices: many starts, then a long descent from the best."""
 
+import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
 from fsim_jax.core.index import starts
-from fsim_jax.core.index.descent import Plan, descend
+from fsim_jax.core.index.descent import Plan, descend, footprint
 from fsim_jax.core.index.problem import Estimate, Problem, whiten
-from fsim_jax.core.numerics.chunks import take_rows
+from fsim_jax.core.numerics.batches import pick
+from fsim_jax.core.numerics.chunks import map_over, take_rows
 from fsim_jax.core.numerics.compilation import step
 from fsim_jax.core.numerics.constants import SMALL_SAMPLE
+from fsim_jax.core.numerics.devices import is_batched
 from fsim_jax.core.numerics.status import Status
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.response import outliers
@@ -41,8 +43,10 @@ def _initial(problem: Problem, coef: Array, smoother: Smoother) -> Estimate:
 
 def polishing(problem: Problem, smoother: Smoother, straight: Any = False, steps: Any = _POLISH_STEPS) -> Plan:
     """A long descent. A curved link keeps near the pilot bandwidth, as tuning it with the index overfits."""
+    if straight is True:
+        return Plan(steps, True, UNBOUNDED, UNBOUNDED)
     width = pilot(smoother, problem.weights)[0]
-    return Plan(steps, jnp.asarray(True), *(jnp.where(straight, UNBOUNDED, factor * width) for factor in (0.7, 2.01)))
+    return Plan(steps, True, *(jnp.where(straight, UNBOUNDED, factor * width) for factor in (0.7, 2.01)))
 
 
 @step("smoother")
@@ -51,7 +55,7 @@ def improve(problem: Problem, estimate: Estimate, smoother: Smoother) -> Estimat
     plan = polishing(problem, smoother)
     if len(problem.y) > SMALL_SAMPLE:
         # All the rows may reveal a curve that the subsample could not.
-        plan = polishing(problem, smoother, False, _FINISH_STEPS)._replace(widest=UNBOUNDED)  # type: ignore[arg-type]
+        plan = polishing(problem, smoother, False, _FINISH_STEPS)._replace(widest=UNBOUNDED)
     return descend(problem, estimate, plan, smoother)
 
 
@@ -72,31 +76,42 @@ def given(problem: Problem, coef: Any, smoother: Smoother) -> Estimate:
     return found._replace(coef=estimate.coef, prior=estimate.prior, precision=estimate.precision)
 
 
-def _pick(condition: Array, chosen: Estimate, otherwise: Estimate) -> Estimate:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
-
-
 def _add_index(problem: Problem, previous: Estimate, residuals: Rows, smoother: Smoother) -> Estimate:
-    """Run every descent in one loop, so that it is compiled once: a linear start, each other, then the best."""
+    """Descend with a straight link, then briefly from there and from each guess, then at length from the best."""
     guesses = starts.next_index(problem, previous.coef, residuals)
-    runs, is_index = len(guesses) + 3, jnp.arange(len(smoother.kernels)) < smoother.n_indices
+    first, last = 0 if smoother.n_indices == 1 else 2, len(guesses) + 2
+    is_index = jnp.arange(len(smoother.kernels)) < smoother.n_indices
 
-    def from_guess(number: Array | int, linear_coef: Array) -> Estimate:
+    def from_guess(number: Any, linear_coef: Array) -> Estimate:
         fresh = _initial(problem, jnp.column_stack([previous.coef, guesses[number]]), smoother)
         return fresh._replace(linear_coef=linear_coef, prior=previous.prior)
 
-    def run(number: Array, state: tuple[Estimate, Estimate]) -> tuple[Estimate, Estimate]:
-        (straight, best), linear, last = state, number == 0, number == runs - 1
+    def run(number: Any, straight: Estimate, best: Estimate, linear: Any = False, final: Any = False) -> Estimate:
         fresh = from_guess(jnp.clip(number - 2, 0, len(guesses) - 1), straight.linear_coef)
-        start = _pick(last, best, _pick(number == 1, fresh._replace(coef=straight.coef, prior=straight.prior), fresh))
+        start = pick(final, best, pick(number == 1, fresh._replace(coef=straight.coef, prior=straight.prior), fresh))
         start = start._replace(bandwidth=jnp.where(linear & is_index, UNBOUNDED, start.bandwidth))
-        plan = polishing(problem, smoother, linear, jnp.where(last, _POLISH_STEPS, _START_STEPS))
-        result = descend(problem, start, plan._replace(tune=linear | last), smoother)
-        better = last | ~linear & (result.deviance < best.deviance - 1e-6)
-        return _pick(linear, result, straight), _pick(better, result, best)
+        plan = polishing(problem, smoother, linear, jnp.where(final, _POLISH_STEPS, _START_STEPS))
+        return descend(problem, start, plan._replace(tune=linear | final), smoother)
+
+    def keep(best: Estimate, result: Estimate) -> Estimate:
+        # A margin, so that rounding never decides.
+        return pick(result.deviance < best.deviance - 1e-6, result, best)
 
     blank = from_guess(0, previous.linear_coef)
-    return lax.fori_loop(0 if smoother.n_indices == 1 else 2, runs, run, (blank, blank))[1]
+    if is_batched():
+        straight = blank if first else run(0, blank, blank, linear=True)
+        numbers = jnp.arange(max(first, 1), last)
+        results = map_over(lambda number: run(number, straight, blank), numbers, footprint(problem, smoother))
+        best = functools.reduce(keep, (take_rows(results, i) for i in range(len(numbers))), blank)
+        return run(last, straight, best, final=True)
+
+    # One loop for all three, so that a CPU compiles the descent once.
+    def take_turn(number: Array, state: tuple[Estimate, Estimate]) -> tuple[Estimate, Estimate]:
+        (straight, best), linear, final = state, number == 0, number == last
+        result = run(number, straight, best, linear, final)
+        return pick(linear, result, straight), pick(final, result, pick(linear, best, keep(best, result)))
+
+    return lax.fori_loop(first, last + 1, take_turn, (blank, blank))[1]
 
 
 @step()

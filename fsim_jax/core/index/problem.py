@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from fsim_jax.core.index import ridge
 from fsim_jax.core.numerics import weighted
+from fsim_jax.core.numerics.batches import eigh
 from fsim_jax.core.numerics.chunks import items_per_chunk, sum_in_chunks
 from fsim_jax.core.numerics.compilation import step, widest_float
 from fsim_jax.core.numerics.weighted import Rows, divide
@@ -148,5 +149,5 @@ def whiten(coef: Float[Array, "p k"], covariance: Float[Array, "p p"]) -> Float[
     gram = coef.T @ covariance @ coef
     if len(gram) == 1:
         return coef * divide(1, jnp.sqrt(jnp.maximum(gram, 0)))
-    values, vectors = jnp.linalg.eigh(gram)
+    values, vectors = eigh(gram)
     return coef @ (vectors * divide(1, jnp.sqrt(jnp.maximum(values, 1e-12 * values[-1])))[None]) @ vectors.T

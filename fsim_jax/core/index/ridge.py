@@ -1,13 +1,15 @@
 """One linearised step of the index: a ridge regression whose penalty is chosen from the data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax, nn
 from jaxtyping import Array, Bool, Float
 
 from fsim_jax.core.numerics import constants
-from fsim_jax.core.numerics.weighted import divide
+from fsim_jax.core.numerics.batches import eigh, pick, when
+from fsim_jax.core.numerics.chunks import map_over, take_rows
+from fsim_jax.core.numerics.weighted import divide, first_minimum
 
 
 class NormalEquations(NamedTuple):
@@ -40,7 +42,7 @@ def prior_scales(roughness: Float[Array, " p"] | None, size: int, dtype: jnp.dty
 
 def _under_prior(normal: NormalEquations, scales: Array, prior: Array, rows: Array) -> Ridge:
     scale = scales[prior]
-    values, vectors = jnp.linalg.eigh(scale[:, None] * normal.gram * scale[None], symmetrize_input=False)
+    values, vectors = eigh(scale[:, None] * normal.gram * scale[None])
     eps = jnp.finfo(values.dtype).eps
     values, rotated = jnp.maximum(values, 0), (scale * normal.cross) @ vectors
     logs = jnp.log(values[-1] + eps**2) + jnp.linspace(jnp.log(100 * eps), jnp.log(100.0), 64, dtype=values.dtype)
@@ -69,18 +71,30 @@ def _under_prior(normal: NormalEquations, scales: Array, prior: Array, rows: Arr
     )
 
 
+def first_likeliest(deviances: Array) -> Array:
+    """Of those that rounding cannot tell from the least, so that every device picks the same."""
+    deviances = jnp.where(jnp.isnan(deviances), jnp.inf, deviances)
+    return jnp.argmax(deviances <= deviances.min() + 1e-6)
+
+
 def best_ridge(
-    normal: NormalEquations, scales: Float[Array, "priors p"], first: Array, stop: Array, rows: Array
+    normal: NormalEquations, scales: Float[Array, "priors p"], rows: Array, prior: Any = 0, tune: Any = True
 ) -> Ridge:
-    """The ridge fit under the likeliest of the priors first ≤ i < stop."""
+    """The ridge fit under the likeliest prior or, without `tune`, under the given one."""
 
-    def try_prior(prior: Array, best: Ridge) -> Ridge:
-        trial = _under_prior(normal, scales, prior, rows)
-        return lax.cond(trial.deviance < best.deviance - 1e-6, lambda: trial, lambda: best)
+    def under(prior: Array) -> Ridge:
+        return _under_prior(normal, scales, prior, rows)
 
+    def likeliest() -> Ridge:
+        trials = map_over(
+            under, jnp.arange(len(scales), dtype=jnp.int32), 8 * len(normal.gram) * (64 + len(normal.gram))
+        )
+        return take_rows(trials, first_likeliest(trials.deviance))
+
+    best = when(len(scales) > 1 and tune, likeliest, lambda: under(jnp.asarray(prior, jnp.int32)))
     zeros = jnp.zeros_like(normal.cross)
-    nothing = Ridge(zeros, zeros + 1, jnp.full((), jnp.inf, zeros.dtype), first, zeros.sum(), 0 * normal.gram)
-    return lax.fori_loop(first, stop, try_prior, nothing)
+    nothing = Ridge(zeros, zeros + 1, jnp.full((), jnp.inf, zeros.dtype), best.prior, zeros.sum(), 0 * normal.gram)
+    return pick(best.deviance < jnp.inf, best, nothing)
 
 
 def sparse_support(normal: NormalEquations, rows: Array, penalty: Array) -> Bool[Array, " q"]:
@@ -97,7 +111,7 @@ def sparse_support(normal: NormalEquations, rows: Array, penalty: Array) -> Bool
 
     def toggle(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         table, chosen, steps = state
-        k = jnp.argmax(gains(table, chosen))
+        k = first_minimum(-gains(table, chosen))
         row, pivot = table[k], table[k, k]
         swept = jnp.where(chosen[k], -row, row) / pivot
         table = (table - jnp.outer(row, row) / pivot).at[k].set(swept).at[:, k].set(swept).at[k, k].set(-1 / pivot)

@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 
 from fsim_jax.core.index.problem import Problem
 from fsim_jax.core.numerics import weighted
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks
+from fsim_jax.core.numerics.batches import eigh
+from fsim_jax.core.numerics.chunks import map_in_chunks
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.response.outliers import resistant_weights
 from fsim_jax.core.smoothing import bandwidth, binned, link
@@ -27,7 +28,7 @@ def _whitened_components(problem: Problem, found: Float[Array, "p k"]) -> Float[
     """Smooth principal directions with scores of variance 1, uncorrelated with the indices already found."""
     loadings = problem.covariance @ found
     scale = problem.priors[min(2, len(problem.priors) - 1)]
-    values, vectors = jnp.linalg.eigh(scale[:, None] * (problem.covariance - loadings @ loadings.T) * scale[None])
+    values, vectors = eigh(scale[:, None] * (problem.covariance - loadings @ loadings.T) * scale[None])
     values, vectors = values[::-1][:_MOMENT_COMPONENTS], vectors[:, ::-1][:, :_MOMENT_COMPONENTS]
     inverse_root = jnp.where(values > 1e-10 * values[0], divide(1, jnp.sqrt(jnp.abs(values))), 0)
     directions = scale[:, None] * vectors * inverse_root[None]
@@ -44,7 +45,7 @@ def _moment_directions(scores: Float[Array, "n r"], y: Rows, weights: Rows, time
     slopes = scores.T @ signals
     hessians = jnp.einsum("nk,ni,nj->kij", signals, scores, scores)
     squares = jnp.stack([slopes @ slopes.T, jnp.einsum("kij,kjl->il", hessians, hessians)])
-    first, second = jnp.linalg.eigh(squares)[1]
+    first, second = eigh(squares)[1]
     return jnp.stack([first[:, -1], second[:, -1], second[:, max(-2, -len(second))]])
 
 
@@ -58,7 +59,7 @@ def _screen(scores: Float[Array, "n r"], grid: Float[Array, "C r"], problem: Pro
         operator = binned.bin_rows(points, problem.weights, smoother, nodes).operator(width)
         return weighted.mean(operator.leave_out(operator.residuals(y)) ** 2, problem.weights)
 
-    return map_in_chunks(error, grid, items_per_chunk(8 * (len(y) + int(np.prod(nodes)))))
+    return map_in_chunks(error, grid, 8 * (len(y) + int(np.prod(nodes))))
 
 
 def next_index(problem: Problem, found: Float[Array, "p k"], residuals: Rows) -> Float[Array, "starts p"]:

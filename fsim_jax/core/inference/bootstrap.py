@@ -5,15 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core.index import multistart
-from fsim_jax.core.index.descent import descend
+from fsim_jax.core.index.descent import descend, footprint
 from fsim_jax.core.index.problem import Estimate, Problem
 from fsim_jax.core.numerics import weighted
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks
-from fsim_jax.core.numerics.compilation import T, on_cpu, step
+from fsim_jax.core.numerics.chunks import map_in_chunks, map_over
+from fsim_jax.core.numerics.compilation import T, step
 from fsim_jax.core.numerics.weighted import Rows
 from fsim_jax.core.smoothing import backends, bandwidth, binned, link, mesh
 from fsim_jax.core.smoothing.link import PlainLink, TabulatedLink
@@ -27,7 +26,7 @@ _DRIFT_BANDWIDTHS = (0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 def _resample(
-    statistic: Callable[[Rows], T], keys: Array, residuals: Rows, weights: Rows, series: bool, chunk: int
+    statistic: Callable[[Rows], T], keys: Array, residuals: Rows, weights: Rows, series: bool, mapper: Any, numbers: int
 ) -> T:
     """A statistic of the residuals as they are, then under each key's random signs.
 
@@ -42,7 +41,7 @@ def _resample(
             signs = signs[(jnp.arange(len(weights)) + jax.random.randint(offset_key, (), 0, length)) // length]
         return statistic(residuals * jnp.where(item[1], signs, 1))
 
-    return map_in_chunks(draw, (jnp.concatenate([keys[:1], keys]), jnp.arange(len(keys) + 1) > 0), chunk)
+    return mapper(draw, (jnp.concatenate([keys[:1], keys]), jnp.arange(len(keys) + 1) > 0), numbers)
 
 
 def _error_size(errors: Float[Array, "1+B m"], level: float) -> Float[Array, " m"]:
@@ -63,7 +62,7 @@ def refit(
     quadratic, (points, y) = smoother._replace(degree=2), problem.project(estimate)
     truth = problem.tabulate(estimate, width, quadratic)
     mean = problem.y - y + mesh.interpolate(truth.mesh, truth.table, points)[:, 0]
-    plan = multistart.polishing(problem, smoother, False, _REFIT_STEPS)._replace(tune=jnp.asarray(False))
+    plan = multistart.polishing(problem, smoother, False, _REFIT_STEPS)._replace(tune=False)
 
     def one(noise: Rows) -> Refit:
         drawn = problem._replace(y=mean + noise)
@@ -73,9 +72,8 @@ def refit(
             found = descend(drawn, estimate, plan, smoother.for_descent())
         return found, drawn.tabulate(found, width, quadratic)
 
-    # In a batch every refit waits for the slowest, which only a wide device repays.
-    chunk = 1 if on_cpu() else items_per_chunk(8 * problem.columns.size)
-    return (estimate, truth), _resample(one, keys, residuals, problem.weights, smoother.blocked, chunk)
+    numbers = footprint(problem, smoother)
+    return (estimate, truth), _resample(one, keys, residuals, problem.weights, smoother.blocked, map_over, numbers)
 
 
 @step("smoother", "level")
@@ -86,7 +84,7 @@ def refit_half_width(refits: tuple[Refit, Refit], rows: Any, ceiling: Array, smo
         points, linear = fitted[0].project(*rows)
         return jnp.minimum(link.evaluate(fitted[1], points, smoother) + linear, ceiling)
 
-    return _error_size(lax.map(predict, refits[1]) - predict(refits[0])[None], level)
+    return _error_size(map_over(predict, refits[1], 16 * len(rows[0])) - predict(refits[0])[None], level)
 
 
 @step("smoother", "level")
@@ -98,8 +96,8 @@ def plain_half_width(
     def error(noise: Rows) -> Array:
         return backends.smooth(plain.points, noise, plain.weights, at, plain.bandwidth[None], smoother)[0]
 
-    chunk = items_per_chunk(len(residuals))
-    return _error_size(_resample(error, keys, residuals, plain.weights, smoother.blocked, chunk), level)
+    errors = _resample(error, keys, residuals, plain.weights, smoother.blocked, map_in_chunks, len(residuals))
+    return _error_size(errors, level)
 
 
 @step("smoother")
@@ -130,8 +128,8 @@ def drift_gains(keys: Array, problem: Problem, estimate: Estimate, width: Array,
 
     def gain(noise: Rows) -> Array:
         totals = binning.spread(noise[:, None])
-        errors = lax.map(lambda h: bandwidth.binned_error(binning, h, noise, totals)[0], ladder)
+        errors = map_over(lambda h: bandwidth.binned_error(binning, h, noise, totals)[0], ladder, binning.footprint)
         return weighted.divide(errors[0] - errors[1:].min(), errors[0])
 
     residuals = operator.leave_out(operator.residuals(y))
-    return _resample(gain, keys, residuals, problem.weights, smoother.blocked, items_per_chunk(8 * len(y)))
+    return _resample(gain, keys, residuals, problem.weights, smoother.blocked, map_in_chunks, 8 * len(y))

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core.numerics import weighted
-from fsim_jax.core.numerics.chunks import take_rows
+from fsim_jax.core.numerics.chunks import map_over, take_rows
 from fsim_jax.core.numerics.compilation import step
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.response import censoring
@@ -91,9 +91,11 @@ def describe(
     broad = weighted.typical_spread(risk, weights) * (weighted.count(weights) / 8) ** -0.25
     levels, ordered = jax.nn.sigmoid(jnp.linspace(*_LOG_ODDS, dtype=risk.dtype)), take_rows(risk, line.order)
     windows = (nodes, _WIDENING * jnp.maximum(bandwidths, broad))
-    table = lax.map(
-        lambda node: _quantiles(line, censoring.beran_weights(ordered, line.weights, *node), levels, repeats), windows
-    )
+
+    def at_node(window: tuple[Array, Array]) -> Array:
+        return _quantiles(line, censoring.beran_weights(ordered, line.weights, *window), levels, repeats)
+
+    table = map_over(at_node, windows, 16 * (len(risk) + len(levels)))
     return Distribution(scale, nodes, lax.cummax(table, axis=1))
 
 

@@ -1,1 +1,1 @@
-"""Compilation, chunks, padding, ordering and weighted statistics."""
+"""Devices, compilation, chunks, padding, ordering and weighted statistics."""

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -10,26 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fsim_jax.core.numerics.compilation import T, computing, full_precision, in_transformation, on_cpu
+from fsim_jax.core.numerics import devices
+from fsim_jax.core.numerics.compilation import T, as_here, computing, in_transformation, to_numpy
 
-# A CPU is fastest on pieces that stay in its caches; an accelerator wants them as large as will fit.
-_CPU_WORKSPACE_BYTES = 16 * 2**20
-_ACCELERATOR_MEMORY_SHARE = 1 / 16
 _BLOCK_NUMBERS = 2**17
 _FEWEST_BLOCK_ROWS = 128
 
 
-@functools.cache
-def workspace_bytes() -> int:
-    """The memory that one piece of a chunked computation may use."""
-    if on_cpu():
-        return _CPU_WORKSPACE_BYTES
-    memory = jax.local_devices()[0].memory_stats()
-    return int((memory["bytes_limit"] - memory["bytes_in_use"]) * _ACCELERATOR_MEMORY_SHARE)
-
-
 def items_per_chunk(numbers_per_item: int) -> int:
-    return max(1, workspace_bytes() // (8 * numbers_per_item))
+    return max(1, devices.strategy().workspace // (8 * numbers_per_item))
 
 
 def apply_in_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
@@ -47,21 +37,48 @@ def apply_in_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> A
     return jax.tree.map(lambda out: out.reshape(-1, *out.shape[2:])[:count], lax.map(piece, rows))
 
 
-def map_in_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
-    """`vmap`, at most `chunk` items at a time. One at a time, branches and loops stay lazy."""
+def map_in_chunks(function: Callable[[Any], Any], items: Any, numbers_per_item: int) -> Any:
+    """`vmap`, over as many items at a time as the workspace holds. One at a time, branches and loops stay lazy."""
+    batched, workspace, _ = devices.strategy()
+    chunk = min(items_per_chunk(numbers_per_item), len(jax.tree.leaves(items)[0]))
     if chunk == 1:
         return lax.map(jax.checkpoint(function), items)
-    return apply_in_chunks(jax.vmap(function), items, chunk)
+    # Maps within this one share what is left, so the outermost is the widest.
+    with devices.with_workspace(workspace // chunk) if batched else nullcontext():
+        return apply_in_chunks(jax.vmap(function), items, chunk)
+
+
+def map_over(function: Callable[[Any], Any], items: Any, numbers_per_item: int) -> Any:
+    """For large pieces of work, which a CPU takes in turn and an accelerator side by side."""
+    if devices.is_batched():
+        return map_in_chunks(function, items, numbers_per_item)
+    return lax.map(jax.checkpoint(function), items)
+
+
+def sum_over(function: Callable[[Any], jax.Array], count: int, numbers_per_item: int) -> jax.Array:
+    """The sum of `map_over` on the numbers below `count`. A CPU holds only one term at a time."""
+    if devices.is_batched():
+        return map_over(function, jnp.arange(count), numbers_per_item).sum(axis=0)
+    return lax.fori_loop(0, count, lambda i, total: total + function(i), jnp.zeros_like(jax.eval_shape(function, 0)))
+
+
+def map_steps(function: Callable[[Any], Any], items: np.ndarray, numbers_per_item: int) -> Any:
+    """`map_over` between steps. Called plainly, a CPU reuses the steps' own programs."""
+    if in_transformation():
+        return map_over(function, items, numbers_per_item)
+    if devices.is_batched():
+        return to_numpy(map_over(function, items, numbers_per_item))
+    return np.stack([function(item) for item in items])
 
 
 def across_devices(function: Callable[[Any], Any], items: Any) -> Any:
-    """Apply a function of a batch with the leading axis shared out over the local devices."""
-    devices, count = jax.local_devices(), len(jax.tree.leaves(items)[0])
-    if len(devices) == 1:
+    """Apply a function of a batch with the leading axis shared out over the devices in use."""
+    local, count = devices.in_use(), len(jax.tree.leaves(items)[0])
+    if len(local) == 1:
         return function(items)
-    rows = jnp.minimum(jnp.arange(-(-count // len(devices)) * len(devices)), count - 1)
+    rows = jnp.minimum(jnp.arange(-(-count // len(local)) * len(local)), count - 1)
     spec = jax.P("items")
-    mesh = jax.sharding.Mesh(np.array(devices), ("items",))
+    mesh = jax.sharding.Mesh(np.array(local), ("items",))
     sharded = jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
     return jax.tree.map(lambda out: out[:count], sharded(take_rows(items, rows)))
 
@@ -77,13 +94,12 @@ def cores() -> int:
 def across_cores(function: Callable[[Any], Any], items: Any, most: int) -> Any:
     """Apply a compiled function of a batch to at most `most` equal pieces at once, as a loop keeps one core busy."""
     count = len(jax.tree.leaves(items)[0])
-    pieces = min(count, most, cores()) if most > 1 and on_cpu() else 1
+    pieces = min(count, most, cores()) if most > 1 and not devices.is_batched() else 1
     if pieces == 1:
         return function(items)
     size, arrays = -(-count // pieces), jax.tree.map(np.asarray, items)
 
-    # JAX's settings belong to a thread.
-    @full_precision()
+    @as_here
     def of_piece(start: int) -> np.ndarray:
         # The last piece overlaps the one before it, so that all share a compilation.
         first = min(start, count - size)
@@ -119,6 +135,6 @@ def sum_in_chunks(function: Callable[[Any, jax.Array], T], items: Any, weights: 
     return lax.fori_loop(0, -(-count // chunk), lambda i, total: jax.tree.map(jnp.add, total, part(i * chunk)), zeros)
 
 
-def take_rows(items: T, rows: jax.Array) -> T:
+def take_rows(items: T, rows: jax.Array | int) -> T:
     """Index every array of a tree by rows that are known to be in range."""
     return jax.tree.map(lambda a: a.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), items)

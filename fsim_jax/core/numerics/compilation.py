@@ -6,6 +6,7 @@ kinds of fit reuse, and the little work between steps is NumPy's, so it compiles
 """
 
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,12 +20,13 @@ from jax import lax
 from jax.extend.core import get_opaque_trace_state
 from threadpoolctl import ThreadpoolController
 
+from fsim_jax.core.numerics import devices, memory
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # JAX 0.10's older code generator compiles a fit a quarter quicker, in 600 MB less. Later releases have only one.
 _COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-_thread_pools = functools.cache(ThreadpoolController)
 
 # The first import may itself happen inside a transformation.
 with jax.core.eval_context():
@@ -56,7 +58,14 @@ def compiled(*static: str, lean: bool = True) -> Callable[[Callable[P, T]], Call
         nested = jax.jit(precise, static_argnames=static)
         # JAX takes compiler options only for a whole program.
         alone = jax.jit(precise, static_argnames=static, compiler_options=_COMPILER_OPTIONS if lean else None)
-        return functools.wraps(function)(lambda *a, **k: (nested if in_transformation() else alone)(*a, **k))
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            if in_transformation():
+                return nested(*args, **kwargs)
+            return memory.run_within(alone, *args, **kwargs) if devices.is_batched() else alone(*args, **kwargs)
+
+        return call
 
     return decorate
 
@@ -106,20 +115,50 @@ def remembered(function: Callable[[Any], T]) -> Callable[[Any], T]:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Keep float64 data in float64. Inside a transformation, the caller has already settled the dtypes."""
+    devices.share_if_worker()
     with jax.enable_x64(jax.enable_x64.value or not in_transformation()), jax.default_matmul_precision("highest"):
         yield
+
+
+def as_here(function: Callable[P, T]) -> Callable[P, T]:
+    """For another thread: the function at full precision, with this thread's device and strategy."""
+    device, strategy = jax.default_device.value, devices.following.value
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_device(device), devices.following(strategy), full_precision():
+            return function(*args, **kwargs)
+
+    return call
+
+
+class _OneBlasThread:
+    """The limit is the whole process's, so the first thread in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._pools = threading.Lock(), 0, functools.cache(ThreadpoolController)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._pools().limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 @contextmanager
 def computing() -> Iterator[None]:
     """`full_precision` for work with factorisations: BLAS threads that spin between them would starve XLA's own."""
-    with full_precision(), _thread_pools().limit(limits=1, user_api="blas"):
+    with full_precision(), _one_blas_thread:
         yield
 
 
 def widest_float() -> jnp.dtype:
     return jax.dtypes.canonicalize_dtype(jnp.float64)
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from fsim_jax.core.numerics.chunks import take_rows
-from fsim_jax.core.numerics.compilation import on_cpu
+from fsim_jax.core.numerics.devices import is_batched
 
 _SPARE_PLACES = 8
 
@@ -20,7 +20,7 @@ def sorting_order(values: Float[Array, " n"]) -> Int[Array, " n"]:
     def exact(order: Array) -> Array:
         return lax.sort((take_rows(values, order), order), num_keys=1)[1]
 
-    if not on_cpu() or values.dtype != jnp.float64:
+    if is_batched() or values.dtype != jnp.float64:
         return exact(rows)
 
     def is_unsorted(order: Array) -> Array:
@@ -38,7 +38,7 @@ def sorting_order(values: Float[Array, " n"]) -> Int[Array, " n"]:
 
 def least_in_order(values: Float[Array, "m n"], count: int) -> Float[Array, "m count"]:
     """Each row's `count` smallest values, which must not be negative."""
-    if not on_cpu() or values.dtype == jnp.float32:
+    if is_batched() or values.dtype == jnp.float32:
         return -lax.top_k(-values, count)[0]
     # A CPU selects quickly only in float32, which draws up a shortlist with room for near-ties.
     largest = jnp.where(jnp.isfinite(values), values, 0).max(axis=1, keepdims=True)

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from fsim_jax.core.numerics import constants, weighted
-from fsim_jax.core.numerics.chunks import take_rows
+from fsim_jax.core.numerics.chunks import sum_over, take_rows
 from fsim_jax.core.numerics.compilation import step
 from fsim_jax.core.numerics.ordering import sorting_order
 from fsim_jax.core.numerics.weighted import Rows, divide
@@ -138,7 +138,7 @@ def doubly_robust_response(line: Timeline, scores: Rows, means: Rows | None = No
     centre = weighted.mean(line.time, line.weights)
     time, event = line.time - centre, line.event.at[-1].set(True)
 
-    def add_node(node: Array, total: Rows) -> Rows:
+    def of_node(node: Array) -> Rows:
         weights = beran_weights(scores, line.weights, nodes[node], bandwidths[node])
         alive, _, at_risk = product_limit(event, weights)
         expected = lax.cumsum(jnp.where(event, alive * weights / at_risk * time, 0), reverse=True) / alive
@@ -149,6 +149,6 @@ def doubly_robust_response(line: Timeline, scores: Rows, means: Rows | None = No
         if means is not None:
             gap = take_rows(means, line.order) - centre - expected[0]
             response += constants.GAP_SHARE * gap * (1 - jnp.where(line.event, inflation, 0))
-        return total + jnp.maximum(1 - jnp.abs(place - node), 0) * response
+        return jnp.maximum(1 - jnp.abs(place - node), 0) * response
 
-    return line.to_rows(centre + lax.fori_loop(0, _BERAN_NODES, add_node, jnp.zeros_like(time)))
+    return line.to_rows(centre + sum_over(of_node, _BERAN_NODES, 16 * len(time)))

@@ -12,6 +12,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from fsim_jax.core.numerics import constants, weighted
+from fsim_jax.core.numerics.batches import eigh
+from fsim_jax.core.numerics.chunks import map_over
 from fsim_jax.core.numerics.compilation import branch, namespace, step
 from fsim_jax.core.numerics.ordering import least_in_order, sorting_order
 from fsim_jax.core.numerics.weighted import Rows, divide
@@ -64,7 +66,7 @@ def _whitened(columns: Float[Array, "n p"], y: Rows, weights: Rows) -> tuple[Arr
     """
     y, centred = weighted.standardise(y, weights), columns - weighted.mean(columns, weights)[None]
     centred -= jnp.outer(y, weighted.mean(centred * y[:, None], weights))
-    values, vectors = jnp.linalg.eigh(centred.T @ (weights[:, None] * centred) / weights.sum())
+    values, vectors = eigh(centred.T @ (weights[:, None] * centred) / weights.sum())
     values, vectors = values[-_COMPONENTS:], vectors[:, -_COMPONENTS:]
     floor = 1e-4 * values[-1] + jnp.finfo(y.dtype).tiny
     return centred @ (vectors / jnp.sqrt(jnp.abs(values) + floor)[None]), (values > floor).sum()
@@ -112,7 +114,11 @@ def _recognise(columns: Float[Array, "n p"], y: Rows, weights: Rows) -> Groups:
         return _replicates_among(scores, y, weights > 0, dimensions)
     # Many rows are compared only with those of nearly the same response.
     tiles = sorting_order(jnp.where(weights > 0, y, jnp.inf)).reshape(-1, _TILE)
-    labels = lax.map(lambda rows: rows[_replicates_among(scores[rows], y[rows], weights[rows] > 0, dimensions)], tiles)
+
+    def of_tile(rows: Array) -> Array:
+        return rows[_replicates_among(scores[rows], y[rows], weights[rows] > 0, dimensions)]
+
+    labels = map_over(of_tile, tiles, 8 * _TILE**2)
     return jnp.zeros(len(y), jnp.int32).at[tiles].set(labels)
 
 

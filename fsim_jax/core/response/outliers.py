@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array
 
 from fsim_jax.core.numerics import constants, weighted
+from fsim_jax.core.numerics.batches import short_loop
 from fsim_jax.core.numerics.chunks import apply_in_chunks, items_per_chunk
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.smoothing.bandwidth import pilot
@@ -35,7 +36,7 @@ def resistant_weights(residuals: Rows, weights: Rows) -> Rows:
     """1 for ordinary residuals, and falling as 1/e² beyond the cut-off."""
     squares, multiple = residuals**2, cut_off(weights) ** 2
     limit = multiple * weighted.mean(squares, weights)
-    limit = lax.fori_loop(0, 4, lambda _, limit: multiple * weighted.mean(jnp.minimum(squares, limit), weights), limit)
+    limit = short_loop(4, lambda _, limit: multiple * weighted.mean(jnp.minimum(squares, limit), weights), limit)
     return jnp.where(squares > limit, divide(limit, squares), 1) + jnp.finfo(squares.dtype).eps
 
 
@@ -54,7 +55,7 @@ def clipped(binning: Binning, y: Rows, bandwidth: Array, resists: Array) -> Rows
         variance = jnp.maximum(squares - wide.leave_out(wide.residuals(squares)), weighted.mean(squares, weights))
         return jnp.clip(y, others - multiple * jnp.sqrt(variance), others + multiple * jnp.sqrt(variance))
 
-    cleaned = lax.fori_loop(0, 4 * resists, clip, y)
+    cleaned = lax.cond(resists, lambda: lax.fori_loop(0, 4, clip, y), lambda: y)
     return cleaned + weighted.mean(y - cleaned, weights)
 
 

@@ -10,8 +10,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core.numerics import weighted
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks, take_rows
-from fsim_jax.core.numerics.compilation import compiled, on_cpu, step, widest_float
+from fsim_jax.core.numerics.chunks import map_in_chunks, map_over, take_rows
+from fsim_jax.core.numerics.compilation import compiled, step, widest_float
+from fsim_jax.core.numerics.devices import is_batched
 from fsim_jax.core.numerics.weighted import Rows
 from fsim_jax.core.smoothing import binned, dense, mesh, windows
 from fsim_jax.core.smoothing import sorted as sorted_backend
@@ -26,7 +27,7 @@ _CERTIFIED_ERROR = 2e-9
 
 def choose(smoother: Smoother, rows: int, coordinates: int) -> Literal["dense", "sorted", "binned"]:
     if coordinates == 1 and smoother.kernels[0].compact and not smoother.blocked:
-        few = rows <= (_DENSE_ROWS_ON_CPU if on_cpu() else _DENSE_ROWS_ON_ACCELERATOR)
+        few = rows <= (_DENSE_ROWS_ON_ACCELERATOR if is_batched() else _DENSE_ROWS_ON_CPU)
         # With neighbours, the dense backend would rank every row's distances.
         return "dense" if few and not smoother.neighbors else "sorted"
     can_bin = coordinates == len(smoother.kernels) and not smoother.neighbors
@@ -60,7 +61,7 @@ def smooth(
         fitted = mesh.read(cells, operator.coefficients(binned_y)[0])[:, 0]
         return fitted if at is not None else y - operator.leave_out(y - fitted, smoother.blocked)
 
-    return centre + map_in_chunks(at_bandwidth, bandwidths, 1)
+    return centre + map_over(at_bandwidth, bandwidths, binning.footprint)
 
 
 @step("smoother")
@@ -111,7 +112,7 @@ def cross_validate(
     `quick` gives NaN where the quick sums are unsafe, which saves compiling those that always work.
     """
     rows, is_sorted = len(y), choose(smoother, *points.shape[1:]) == "sorted"
-    if on_cpu() and y.dtype != widest_float() and is_sorted:
+    if not is_batched() and y.dtype != widest_float() and is_sorted:
         # The quick sums need float64's digits, and save a CPU far more than float32 does.
         wide = jax.tree.map(lambda a: a.astype(widest_float()), (points, y, weights, bandwidths, target))
         return cross_validate(*wide[:4], smoother=smoother, loss=loss, target=wide[4], quick=quick).astype(y.dtype)  # type: ignore[misc]
@@ -129,12 +130,13 @@ def cross_validate(
         return lax.cond(jnp.isnan(item[1]).any(), lambda: exact(item[0]), lambda: item[1])
 
     if not is_sorted:
-        return map_in_chunks(exact, candidates, items_per_chunk(16 * rows**2))
+        return map_in_chunks(exact, candidates, 16 * rows**2)
     # A CPU looks rows up fastest in one candidate's table at a time.
-    chunk = 1 if on_cpu() else items_per_chunk(16 * rows * bandwidths.shape[1])
-    if not sorted_backend.has_quick_sums(smoother, y.dtype):
-        return map_in_chunks(exact, candidates, chunk)
-    errors = map_in_chunks(quickly, candidates, chunk)
+    numbers = 16 * rows * bandwidths.shape[1] * (smoother.degree + 1) ** 2
+    # In a batch one unsafe candidate would send all the others to the exact sums too.
+    if not sorted_backend.has_quick_sums(smoother, y.dtype) or (is_batched() and not quick):
+        return map_over(exact, candidates, numbers + sorted_backend.table_footprint(smoother, rows))
+    errors = map_over(quickly, candidates, numbers)
     if quick:
         return errors
-    return lax.cond(jnp.isnan(errors).any(), lambda: map_in_chunks(mend, (candidates, errors), chunk), lambda: errors)
+    return lax.cond(jnp.isnan(errors).any(), lambda: map_over(mend, (candidates, errors), numbers), lambda: errors)

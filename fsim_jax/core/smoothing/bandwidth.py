@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from fsim_jax.core.numerics import constants, weighted
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks, take_rows
+from fsim_jax.core.numerics.chunks import map_in_chunks, map_over, take_rows
 from fsim_jax.core.numerics.compilation import step
 from fsim_jax.core.numerics.weighted import Rows
 from fsim_jax.core.smoothing.binned import Binning
@@ -81,9 +81,11 @@ def tune(
     def sweep(turn: Array | int, choice: Choice) -> Choice:
         of_time = turn % 2 == 0
         ladder = jnp.where((is_time == of_time)[None], widths, choice.bandwidth[None])
-        errors, parameters, memory = lax.map(lambda h: binned_error(binning, h, y, binned_y), ladder)
+        errors, parameters, memory = map_over(
+            lambda h: binned_error(binning, h, y, binned_y), ladder, binning.footprint
+        )
         # Dependent errors imitate a drift, so the more they persist the more a drift must gain.
-        persistence = jnp.clip(memory[jnp.argmin(errors)], 0, 0.9)
+        persistence = jnp.clip(memory[weighted.first_minimum(errors)], 0, 0.9)
         flexibility = jnp.where(is_time, constants.DRIFT_COST * ((1 + persistence) / (1 - persistence)) ** 1.3, 0)
         cost = (
             jnp.where(of_time, 0, constants.PARAMETER_COST) * parameters
@@ -111,4 +113,4 @@ def local_errors(
         total = inside.sum(axis=1)
         return jnp.where(total > 0, weighted.divide((inside * losses).sum(axis=1), total), jnp.inf)
 
-    return map_in_chunks(near, at, items_per_chunk(2 * losses.size))
+    return map_in_chunks(near, at, 2 * losses.size)

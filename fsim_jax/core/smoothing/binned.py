@@ -37,6 +37,12 @@ class Binning(NamedTuple):
     repeats: Any
     """How many rows, each row's own among them, go when it is left out."""
 
+    @property
+    def footprint(self) -> int:
+        """About how many numbers a fit at one bandwidth holds."""
+        pairs = sum(len(axis.nodes) ** 2 for axis in self.mesh)
+        return 8 * (len(self.weights) + pairs) + 8 ** len(self.mesh) * self.mass.size
+
     def spread(self, columns: Float[Array, "n C"]) -> Float[Array, "*G C"]:
         return mesh.spread(self.mesh, self.cells, self.weights[:, None] * columns)
 

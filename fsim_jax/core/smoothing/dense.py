@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from fsim_jax.core.numerics.chunks import apply_in_chunks, items_per_chunk
+from fsim_jax.core.numerics.chunks import apply_in_chunks, items_per_chunk, map_over
 from fsim_jax.core.numerics.ordering import least_in_order
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.smoothing import polynomial
@@ -84,6 +84,8 @@ def over_windows(
     `width` is how many numbers `reduce` holds for each pair.
     """
     rows, directions = len(points), len(smoother.kernels)
+    terms = len(polynomial.terms(directions, smoother.degree))
+    per_query = rows * (width + 4 * directions + 4 * terms + points.shape[1])
 
     def on_tile(tile: tuple[Array, Array]) -> Any:
         query, place = tile
@@ -110,10 +112,9 @@ def over_windows(
             offsets = [jnp.where(product != 0, d / h, 0) for _, d, h in parts]
             return reduce(Window(product, offsets, nearest, place))
 
-        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 1), lax.map(at_bandwidth, settings))
+        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, 1), map_over(at_bandwidth, settings, len(query) * per_query))
 
-    per_pair = width + 4 * directions + 4 * len(polynomial.terms(directions, smoother.degree)) + points.shape[1]
-    return apply_in_chunks(on_tile, (at, jnp.arange(len(at))), items_per_chunk(rows * per_pair))
+    return apply_in_chunks(on_tile, (at, jnp.arange(len(at))), items_per_chunk(per_query))
 
 
 def _sums(window: Window, columns: Float[Array, "n C"], degree: int) -> dict:

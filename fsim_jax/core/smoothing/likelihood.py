@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
 from fsim_jax.core.numerics import weighted
+from fsim_jax.core.numerics.chunks import map_over
 from fsim_jax.core.numerics.weighted import Rows
 from fsim_jax.core.smoothing import binned, dense, mesh
 from fsim_jax.core.smoothing.smoother import Bandwidths, Points, Smoother
@@ -58,4 +58,4 @@ def _binned(points: Points, y: Rows, weights: Rows, bandwidths: Bandwidths, widt
         # Below this, all that is left after taking away the row's own term is rounding.
         return weighted.mean(jnp.log(jnp.maximum(density, 1e3 * jnp.finfo(y.dtype).eps / widths[None])), weights)
 
-    return lax.map(at_bandwidth, bandwidths)
+    return map_over(at_bandwidth, bandwidths, len(widths) * joint.footprint)

@@ -5,13 +5,14 @@ Its points have a column for each index and, last, one for time if it drifts.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from fsim_jax.core.numerics import constants
 from fsim_jax.core.numerics.compilation import step
-from fsim_jax.core.numerics.weighted import Rows, divide
+from fsim_jax.core.numerics.weighted import Rows, divide, first_minimum
 from fsim_jax.core.smoothing import backends, bandwidth, binned, mesh
 from fsim_jax.core.smoothing.smoother import Bandwidths, Points, Smoother
 
@@ -99,5 +100,5 @@ def evaluate(link: Link, points: Points, smoother: Smoother) -> Rows:
     errors = bandwidth.local_errors(link.losses, link.points[:, 0], link.weights, points[:, 0], link.ladder[:, 0])
     # With no row near a curve at any bandwidth, the global choice stands.
     overall = (link.ladder == link.bandwidth[None]).all(axis=1).argmax()
-    best = jnp.where(jnp.isfinite(errors).any(axis=1), errors.argmin(axis=1), overall)
+    best = jnp.where(jnp.isfinite(errors).any(axis=1), jax.vmap(first_minimum)(errors), overall)
     return backends.smooth(*link[:3], points, link.ladder, smoother)[best, jnp.arange(len(points))]

@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from fsim_jax.core.numerics.batches import short_loop
+
 Exponents = tuple[int, ...]
 Sums = dict[Exponents, Array]
 
@@ -62,7 +64,7 @@ def inverse_moments(moments: Sums, degree: int) -> Array:
         cleared = jnp.where((place[:, None] == k) | (place[None] == k), 0, matrix)
         return cleared - row[:, None] * (row / pivot)[None]
 
-    matrix = sweep(0, matrix) if len(basis) == 1 else lax.fori_loop(0, len(basis), sweep, matrix)
+    matrix = short_loop(len(basis), sweep, matrix)
     return -matrix * jnp.where(filled, scale, 0)[None, None]
 
 

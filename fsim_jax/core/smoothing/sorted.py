@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from fsim_jax.core.numerics.chunks import items_per_chunk, map_in_chunks, take_rows
+from fsim_jax.core.numerics.chunks import map_in_chunks, take_rows
 from fsim_jax.core.numerics.weighted import divide, mean
 from fsim_jax.core.smoothing import dense, polynomial, power_sums
 from fsim_jax.core.smoothing.kernels import UNIFORM, Kernel
@@ -36,11 +36,21 @@ def _multiply(first: list, second: list) -> list:
     ]
 
 
+def _powers(smoother: Smoother) -> tuple[range, range]:
+    """Those of the score that must be summed with w, and with w·y."""
+    terms = smoother.kernels[0].order * (smoother.kernels[0].power or 0) + 1 + smoother.degree
+    return range(terms + smoother.degree), range(terms)
+
+
 def _power_columns(rows: SortedRows, smoother: Smoother) -> tuple[list[tuple[Array, int]], int]:
     """The (value, power) pairs that must be summed, and the place of the first that holds y."""
-    terms = smoother.kernels[0].order * (smoother.kernels[0].power or 0) + 1 + smoother.degree
-    of_weights = [(rows.weights, power) for power in range(terms + smoother.degree)]
-    return of_weights + [(rows.weighted_y, power) for power in range(terms)], len(of_weights)
+    of_weights, of_y = _powers(smoother)
+    return [(rows.weights, i) for i in of_weights] + [(rows.weighted_y, i) for i in of_y], len(of_weights)
+
+
+def table_footprint(smoother: Smoother, rows: int) -> int:
+    """How many numbers the anchored sums hold while they are built."""
+    return 3 * sum(map(len, _powers(smoother))) * rows * (rows.bit_length() + 1)
 
 
 def _local_sums(
@@ -155,4 +165,4 @@ def fit(
 
     if banded:
         settings = dense.band_bandwidths(rows.scores, rows.weights > 0, smoother.neighbors or ())
-    return map_in_chunks(with_setting, settings, items_per_chunk(8 * len(nearest) * (degree + 1) ** 2))
+    return map_in_chunks(with_setting, settings, 8 * len(nearest) * (degree + 1) ** 2)
