@@ -13,6 +13,10 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="fsim
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--batched", action="store_true", help="give every test an accelerator's strategy")
+
+
 def pytest_unconfigure(config):
     cache = Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
     if cache.name.startswith("fsim-jax-tests-") and not hasattr(config, "workerinput"):
@@ -25,6 +29,21 @@ def _room_for_programs():
     maps = Path("/proc/self/maps")
     if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         sys.modules["jax"].clear_caches()
+
+
+@pytest.fixture
+def batched():
+    """An accelerator's strategy, on whichever device there is."""
+    from fsim_jax.core.numerics import devices
+
+    with devices.following(devices.Strategy.for_accelerator(8e9)):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _chosen_strategy(request):
+    if request.config.getoption("--batched"):
+        request.getfixturevalue("batched")
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from numpy.testing import assert_allclose
 
 GRID = np.linspace(0, 1, 20)
 THETA = np.sin(2 * np.pi * GRID) + 0.5
@@ -53,3 +54,8 @@ def tricube(distance):
 
 def covered(interval, truth):
     return (interval[:, 0] <= truth) & (truth <= interval[:, 1])
+
+
+def assert_same(found, expected):
+    """A GPU adds scattered terms in no fixed order, so two runs there differ by rounding."""
+    assert_allclose(found, expected, rtol=1e-8, atol=1e-8)

@@ -12,10 +12,11 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import gpu
 import jax
 import numpy as np
 import peers
-from measuring import BANDWIDTHS, NEIGHBOURS, covariates, curves, error, measure, report, scores
+from measuring import BANDWIDTHS, NEIGHBOURS, agrees, covariates, curves, error, measure, report, scores
 
 import fsim_jax as fj
 from fsim_jax.core.index.starts import sign_patterns
@@ -58,10 +59,6 @@ def search(task):
 
 
 CASES["search"] = {task: partial(search, task) for task in ("kernel", "neighbours")}
-
-
-def agrees(expected):
-    return lambda found: f"differs by {np.abs(np.asarray(found) / expected - 1).max():.1g}"
 
 
 @case("smoother")
@@ -305,43 +302,7 @@ def study_memory(replications):
 CASES["features"] |= {f"study_{count}": partial(study_memory, count) for count in (500, 5000)}
 
 
-@case("gpu")
-def large_search():
-    features, y, *_ = covariates(1000)
-    patterns = sign_patterns(10)[: sizes(None)[0]]
-    candidates = patterns / np.linalg.norm(patterns, axis=1, keepdims=True)
-    widths = np.linspace(0.05, 1, 20)
-    with jax.default_device(jax.devices("cpu")[0]):
-        on_cpu = np.asarray(fj.loo_cv(candidates[:50] @ features.T, y, widths))
-    for dtype in (np.float64, np.float32):
-        call = partial(fj.grid_search, candidates, features.astype(dtype), y.astype(dtype), widths)
-        measure(
-            US,
-            f"{len(candidates):,} candidates by 20 bandwidths, {dtype.__name__}",
-            lambda call=call: call().cv,
-            accuracy=lambda cv: agrees(on_cpu)(cv[:50]),
-        )
-    for who, dense_cv in (("KeOps", peers.keops_cv), ("compiled PyTorch", peers.torch_cv)):
-        try:
-            measure(who, "the same", partial(dense_cv, candidates @ features.T, y, widths))
-        except ImportError:
-            report(who, "the same: not installed", peak=False)
-
-
-@case("gpu")
-def whole_printed_study():
-    import tomllib
-
-    settings = tomllib.loads((ROOT / "configs" / "censored_table1.toml").read_text()) | {
-        "replications": 100,
-        "figures": [],
-    }
-    del settings["variants"]["corrected"]
-    with tempfile.TemporaryDirectory() as folder:
-        measure(US, "printed Table 1, 3,600 searches", lambda: fj.run_study(settings, tempfile.mkdtemp(dir=folder)))
-
-
-CASES["gpu"]["million_curves"] = partial(on_curves, 1_000_000)
+CASES["gpu"] = {name: partial(run, sizes) for name, run in gpu.CASES.items()}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -63,3 +63,7 @@ def scores(n):
 
 def error(new, mean):
     return lambda model: f"MSE {np.mean((model.predict(new) - mean) ** 2):.3g}"
+
+
+def agrees(expected):
+    return lambda found: f"differs by {np.abs(np.asarray(found) / expected - 1).max():.1g}"

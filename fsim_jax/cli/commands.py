@@ -11,8 +11,8 @@ import pandas as pd
 
 import fsim_jax as fj
 from fsim_jax import _checks
-from fsim_jax.cli import inputs
-from fsim_jax.cli.options import Cut, Demo, Fit, Predict, Study
+from fsim_jax.cli import device_check, inputs
+from fsim_jax.cli.options import Check, Cut, Demo, Fit, Predict, Study
 from fsim_jax.estimators import summary
 from fsim_jax.io import files
 
@@ -122,6 +122,17 @@ def demo(options: Demo) -> None:
         ("Test MSE", f"{error:.3g} on the last 55 spectra, whose fat has a variance of {data.y[160:].var():.3g}"),
     ]
     _present(model, inputs.Training(X[:160], data.y[:160], notes, {}), options, _REPORT_FOLDS, test_mse=error)
+
+
+def check(options: Check) -> None:
+    _tell(f"{device_check.describe()} The first run compiles for about a minute.")
+    outcomes = device_check.outcomes()
+    if options.as_json:
+        print(json.dumps({"device": device_check.describe(), "trials": [row._asdict() for row in outcomes]}, indent=2))
+    else:
+        print(pd.DataFrame(outcomes).dropna(axis=1).to_markdown(index=False, floatfmt=".3g"))
+    if wrong := [row.work for row in outcomes if row.agrees is False]:
+        raise ValueError(f"The device disagrees with the CPU on: {'; '.join(wrong)}. Use JAX_PLATFORMS=cpu for now.")
 
 
 def _print_table(table: pd.DataFrame, as_json: bool = False) -> None:

@@ -66,6 +66,14 @@ class Demo:
 
 @app.command()
 @dataclass
+class Check:
+    """Name the device, compare a few of its results with the CPU's, and print its speed-up."""
+
+    as_json: Json = False
+
+
+@app.command()
+@dataclass
 class Fit(ReadsCurves):
     """Fit a model to a table. The columns with numeric headers are the curve."""
 

@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
-from fsim_jax.cli import run
+from fsim_jax.cli import device_check, run
+from fsim_jax.core.numerics import devices
 from fsim_jax.estimators.evaluation import Comparison
 from fsim_jax.reports import page
 from tests import samples
@@ -166,3 +167,17 @@ def test_a_fit_that_would_mislead_is_refused(fsim, arguments, cause):
     table = TABLE.assign(status=status, dead=1 * (status == 2), if_dead=TABLE.age.where(status == 2))
     table.to_csv("data.csv", index=False)
     assert cause in fsim("fit data.csv", arguments, status=1).err
+
+
+@pytest.mark.usefixtures("batched")
+def test_check_compares_the_device_with_the_cpu_and_fails_if_they_differ(fsim, monkeypatch):
+    monkeypatch.setattr(device_check, "sign_patterns", np.eye)
+    trials = device_check._trials()
+    monkeypatch.setattr(device_check, "_trials", lambda: trials[:1])
+    (trial,) = json.loads(fsim("check --json").out)["trials"]
+    assert trial["agrees"]
+    assert trial["speed_up"] == trial["cpu_seconds"] / trial["seconds"]
+    trials[0] = trials[0]._replace(run=lambda: np.ones(1) + 1e-6 * devices.is_batched())
+    assert "disagrees with the CPU on: search of 8 " in fsim("check", status=1).err
+    with devices.following(devices.FOR_CPU):
+        assert "found no GPU" in fsim("check").err

@@ -26,7 +26,7 @@ def restricted(mean, horizon, noise=0.2):
 def test_with_nothing_censored_the_fit_is_the_plain_one():
     model = SingleIndexRegressor().fit(X, Y, event=np.ones(200))
     assert model.horizon_ == np.inf
-    assert np.array_equal(model.predict(NEW.X), SingleIndexRegressor().fit(X, Y).predict(NEW.X))
+    samples.assert_same(model.predict(NEW.X), SingleIndexRegressor().fit(X, Y).predict(NEW.X))
 
 
 def test_the_default_is_far_better_than_the_papers_synthetic_response():
@@ -114,8 +114,8 @@ def test_the_bootstrap_is_seeded_and_about_as_long_as_the_default():
     first, again, other = (
         model.predict_interval(NEW.X, method="bootstrap", n_bootstrap=60, random_state=s) for s in (0, 0, 1)
     )
-    assert np.array_equal(first, again)
-    assert not np.array_equal(first, other)
+    samples.assert_same(first, again)
+    assert not np.allclose(first, other)
     assert 0.7 < np.median(np.diff(first) / np.diff(model.predict_interval(NEW.X))) < 1.2
 
 

@@ -43,7 +43,7 @@ def test_a_model_comes_back_whole(tmp_path_factory, seed, names, model):
     loaded = fj.load(path)
     assert vars(loaded).keys() == vars(model).keys()
     assert loaded.summary() == model.summary()
-    assert np.array_equal(loaded.predict_interval(curves), model.predict_interval(curves))
+    samples.assert_same(loaded.predict_interval(curves), model.predict_interval(curves))
 
 
 @pytest.mark.parametrize("name", ["single_index", "time_varying", "functional_kernel"])
@@ -69,7 +69,7 @@ def test_stored_models_open_whole(path, tmp_path):
     for name, value in expected.items():
         assert_allclose(getattr(model, name), value, rtol=1e-6, err_msg=name)
     fj.save(model, tmp_path / "again.npz")
-    assert np.array_equal(fj.load(tmp_path / "again.npz").predict_interval(X, **where), interval)
+    samples.assert_same(fj.load(tmp_path / "again.npz").predict_interval(X, **where), interval)
 
 
 def test_the_manual_names_every_field_of_the_format(saved):
@@ -89,7 +89,7 @@ def test_numpy_numbers_as_parameters_survive(tmp_path):
     fj.save(model, tmp_path / "m")
     loaded = fj.load(tmp_path / "m")
     assert np.array_equal(loaded.predict(X), model.predict(X))
-    assert np.array_equal(loaded.fit(X, Y).predict(X), model.predict(X))
+    samples.assert_same(loaded.fit(X, Y).predict(X), model.predict(X))
 
 
 def test_a_loss_is_left_out_and_a_kernel_is_refused(tmp_path):

@@ -14,12 +14,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
+from fsim_jax.core.numerics import devices
 from fsim_jax.core.numerics.compilation import computing, to_numpy
-from fsim_jax.simulation import chunks, config
+from fsim_jax.simulation import chunks, cluster, config
 from tests import samples
 from tests.reference import naive
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 PLUGINS = """
 import time
 import jax
@@ -141,15 +143,57 @@ def test_four_devices_give_the_same_result(study, plain):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_result(study, plain):
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **settings) as cluster:
-        victim = next(iter(cluster.workers.values())).pid
+    with distributed.LocalCluster(n_workers=2, **LOOPBACK) as local:
+        victim = next(iter(local.workers.values())).pid
         killer = threading.Thread(target=lambda: (wait_for_a_chunk(study / "dask"), os.kill(victim, signal.SIGKILL)))
         killer.start()
-        fj.run_study(study / "slow.toml", study / "dask", scheduler=cluster.scheduler_address, chunk=6)
-        assert victim not in [worker.pid for worker in cluster.workers.values()]
+        fj.run_study(study / "slow.toml", study / "dask", scheduler=local.scheduler_address, chunk=6)
+        assert victim not in [worker.pid for worker in local.workers.values()]
         killer.join()
     pd.testing.assert_frame_equal(summary_in(study / "dask"), summary_in(plain))
+
+
+def test_workers_size_the_chunks_and_must_be_there_with_this_release(study, monkeypatch):
+    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 0.2)
+    monkeypatch.setattr(chunks, "_LARGEST_CPU_CHUNK", 1)
+    monkeypatch.setattr(chunks, "_LARGEST_ACCELERATOR_CHUNK", 1)
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK) as local, distributed.Client(local) as client:
+
+        def run(out):
+            fj.run_study(study / "average.toml", study / out, scheduler=local.scheduler_address)
+
+        with pytest.warns(RuntimeWarning, match="has no workers"), pytest.raises(TimeoutError, match="dask worker"):
+            run("first")
+        local.scale(1), client.wait_for_workers(1)
+        run("first")
+        assert len(list(study.glob("first/chunks/*"))) == 2
+        client.run(lambda: setattr(__import__("fsim_jax"), "__version__", "0.0.1"))
+        with pytest.raises(ValueError, match=r"worker has fsim_jax 0\.0\.1"):
+            run("second")
+
+
+def test_a_chunk_that_does_not_fit_is_halved_until_nothing_does(study):
+    with devices.following(devices.Strategy.for_accelerator(8e9)):
+        # The cells' constants are kept from this run, so that only the replications need room.
+        fj.run_study(study / "average.toml", study / "roomy")
+        fj.run_study(study / "average.toml", study / "tight", chunk=24, memory=0.5)
+        with pytest.raises(MemoryError, match="too little free memory"):
+            fj.run_study(study / "average.toml", study / "none", memory=0.001)
+    assert len(list(study.glob("tight/chunks/*"))) > 2
+    pd.testing.assert_frame_equal(summary_in(study / "tight"), summary_in(study / "roomy"))
+
+
+def test_float32_gives_a_study_the_same_answers(tmp_path):
+    methods = {"default": "error", "printed_censored": "statistic", "shared_bandwidth": "error"}
+    variants = {
+        name + dtype: {"estimator": name, "dtype": dtype} for name in methods for dtype in ("float32", "float64")
+    }
+    data = {"n": 40, "points": 8, "queries": 20, "link": "tanh", "standardise": True, "noise_sd": 0.3}
+    fj.run_study({"replications": 2, "data": data, "variants": variants, "figures": []}, tmp_path)
+    rows = pd.read_csv(tmp_path / "replications.csv").set_index("variant")
+    for name, measure in methods.items():
+        assert_allclose(rows[measure][name + "float32"], rows[measure][name + "float64"], rtol=0.01)
+    assert (rows["error"]["defaultfloat32"].to_numpy() != rows["error"]["defaultfloat64"]).all()
 
 
 @pytest.mark.parametrize(("name", "old", "new"), [("average.toml", "seed = 3", "seed = 4"), ("own.py", "z**3", "z**2")])

@@ -9,7 +9,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 # JAX 0.10's older code generator compiles a fit a quarter quicker, in 600 MB less. Later releases have only one.
 _COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_thread_pools, _blas_owner = functools.cache(ThreadpoolController), threading.Lock()
 
 # The first import may itself happen inside a transformation.
 with jax.core.eval_context():
@@ -131,32 +132,20 @@ def as_here(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-class _OneBlasThread:
-    """The limit is the whole process's, so the first thread in sets it and the last one out lifts it."""
-
-    def __init__(self) -> None:
-        self._lock, self._inside, self._pools = threading.Lock(), 0, functools.cache(ThreadpoolController)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._limit = self._pools().limit(limits=1, user_api="blas")
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
-
-
-_one_blas_thread = _OneBlasThread()
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so one thread at a time sets it, and that same thread lifts it."""
+    with ExitStack() as stack:
+        if _blas_owner.acquire(blocking=False):
+            stack.callback(_blas_owner.release)
+            stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
 
 
 @contextmanager
 def computing() -> Iterator[None]:
     """`full_precision` for work with factorisations: BLAS threads that spin between them would starve XLA's own."""
-    with full_precision(), _one_blas_thread:
+    with full_precision(), _one_blas_thread():
         yield
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsim_jax as fj
-from fsim_jax.core.numerics import chunks, ordering
+from fsim_jax.core.numerics import chunks, devices, ordering
 from fsim_jax.core.smoothing import backends, windows
 from fsim_jax.core.smoothing.kernels import KERNELS
 from fsim_jax.core.smoothing.smoother import Smoother
@@ -170,7 +170,7 @@ def test_binning_is_within_its_stated_error(blocked):
 def test_no_backend_holds_all_pairs():
     z = jnp.zeros(50_000)
     program = jax.jit(lambda z: fj.loo_cv(z, z, [0.5], "gaussian")).lower(z).compile()
-    assert program.memory_analysis().temp_size_in_bytes < max(1e8, 2 * chunks.workspace_bytes())
+    assert program.memory_analysis().temp_size_in_bytes < max(1e8, 2 * devices.strategy().workspace)
 
 
 def test_matrix_products_ask_for_full_precision():
