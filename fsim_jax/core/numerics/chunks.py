@@ -34,7 +34,7 @@ def apply_in_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> A
     rows = jnp.minimum(jnp.arange(pieces * -(-count // pieces)), count - 1).reshape(pieces, -1)
     # Recomputing a piece in the backward pass keeps the memory of gradients bounded too.
     piece = jax.checkpoint(lambda chosen: function(take_rows(items, chosen)))
-    return jax.tree.map(lambda out: out.reshape(-1, *out.shape[2:])[:count], lax.map(piece, rows))
+    return jax.tree.map(lambda out: out.reshape(rows.size, *out.shape[2:])[:count], lax.map(piece, rows))
 
 
 def map_in_chunks(function: Callable[[Any], Any], items: Any, numbers_per_item: int) -> Any:
