@@ -151,7 +151,7 @@ class _Contest(NamedTuple):
             fitted = self.linked(estimate, rival.resists, rival.link.bandwidth[-1] < UNBOUNDED, folds != fold).link
             return _residuals(self.problem(True), estimate, fitted, smoother)
 
-        residuals = map_steps(without, np.arange(constants.FOLDS), footprint(self.problem(True), smoother))
+        residuals = map_steps(without, constants.FOLDS, footprint(self.problem(True), smoother))
         return residuals[folds, np.arange(len(folds))]
 
     def hard_rows(self, residuals: Any) -> Any:

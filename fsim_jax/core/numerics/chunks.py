@@ -62,13 +62,11 @@ def sum_over(function: Callable[[Any], jax.Array], count: int, numbers_per_item:
     return lax.fori_loop(0, count, lambda i, total: total + function(i), jnp.zeros_like(jax.eval_shape(function, 0)))
 
 
-def map_steps(function: Callable[[Any], Any], items: np.ndarray, numbers_per_item: int) -> Any:
-    """`map_over` between steps. Called plainly, a CPU reuses the steps' own programs."""
-    if in_transformation():
-        return map_over(function, items, numbers_per_item)
-    if devices.is_batched():
-        return to_numpy(map_over(function, items, numbers_per_item))
-    return np.stack([function(item) for item in items])
+def map_steps(function: Callable[[Any], Any], count: int, numbers_per_item: int) -> Any:
+    """`map_over` between steps, on the numbers below `count`. Taken in turn, they reuse the steps' own programs."""
+    if in_transformation() or (devices.is_batched() and count <= items_per_chunk(numbers_per_item)):
+        return to_numpy(map_over(function, jnp.arange(count), numbers_per_item))
+    return np.stack([function(number) for number in range(count)])
 
 
 def across_devices(function: Callable[[Any], Any], items: Any) -> Any:
