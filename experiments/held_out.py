@@ -1,7 +1,7 @@
 """The default beside a ridge and a constant, on designs where a flexible fit easily goes wrong, and on real sets.
 
 python experiments/held_out.py designs [REPLICATIONS [ROWS,ROWS [NAME ...]]]
-python experiments/held_out.py real FOLDER
+python experiments/held_out.py real FOLDER [float32]
 
 FOLDER holds baselines.csv and an .npz for each set, with X, y, grid and fold, as docs/results.md describes them.
 """
@@ -116,12 +116,12 @@ def designs(replications="20", sizes="60,180,1000", *names):
             print(f"| {name} | {rows} | {own:.3g} | {cells} |", flush=True)
 
 
-def real(folder):
+def real(folder, dtype="float64"):
     peers, ratios = pd.read_csv(Path(folder) / "baselines.csv", index_col="set"), []
     for name, errors in peers.iterrows():
         with np.load(Path(folder) / f"{name}.npz") as data:
             X, y, grid, folds = (data[key] for key in ("X", "y", "grid", "fold"))
-        fits = [fj.SingleIndexRegressor(grid).fit(X[folds != k], y[folds != k]) for k in range(5)]
+        fits = [fj.SingleIndexRegressor(grid, dtype=dtype).fit(X[folds != k], y[folds != k]) for k in range(5)]
         error = sum(((fit.predict(X[folds == k]) - y[folds == k]) ** 2).sum() for k, fit in enumerate(fits)) / len(y)
         ratios.append([error / errors["pls"], error / errors["ridge"]])
         print(f"{name}: {error:.4g}, {ratios[-1][0]:.2f} of PLS's and {ratios[-1][1]:.2f} of ridge's", flush=True)

@@ -15,6 +15,7 @@ from fsim_jax.core import model as core
 from fsim_jax.core.model import Model, Query
 from fsim_jax.core.numerics.compilation import computing, in_transformation, is_traced, namespace, remembered, to_numpy
 from fsim_jax.core.numerics.constants import TIME_REACH
+from fsim_jax.core.numerics.widening import needs_float64
 from fsim_jax.functions import arguments, training
 from fsim_jax.functions.arguments import matrix, public
 from fsim_jax.functions.options import Options
@@ -25,6 +26,7 @@ class ExtrapolationWarning(UserWarning):
 
 
 @computing()
+@needs_float64
 def fit(
     X: ArrayLike,
     y: ArrayLike,

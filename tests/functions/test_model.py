@@ -96,6 +96,14 @@ def test_float32_stays_float32_and_nan_shows_in_the_status():
     assert fj.predict(fj.fit(*single[:2]), single[2]).dtype == np.float32
 
 
+def test_collinear_spectra_keep_their_accuracy_in_a_batch_with_the_64_bit_mode_off():
+    X, y, grid, _ = fj.datasets.load_tecator("protein")
+    X, grid, halves = X[:128, ::3], grid[::3], 1.0 * (np.arange(128) % 2 == np.arange(2)[:, None])
+    found = jax.vmap(jax.jit(lambda X, y, rows: fj.predict(fj.fit(X, y, grid, weights=rows), X)), (None, None, 0))
+    expected = [fj.predict(fj.fit(X, y[:128], grid, weights=rows), X) for rows in halves]
+    assert_allclose(found(X, y[:128], halves), expected, atol=0.01)
+
+
 def test_a_descent_that_is_cut_short_says_so(monkeypatch):
     search = multistart.search
     monkeypatch.setattr(multistart, "search", lambda *given: search(*given)._replace(status=fj.Status.OUT_OF_STEPS))

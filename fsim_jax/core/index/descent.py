@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from fsim_jax.core.index import ridge
 from fsim_jax.core.index.problem import Estimate, Problem, outer_sum, whiten
-from fsim_jax.core.numerics.batches import anyone, pick, when
+from fsim_jax.core.numerics.batches import anyone, pick, pseudo_inverse, when
 from fsim_jax.core.numerics.chunks import items_per_chunk, sum_in_chunks
 from fsim_jax.core.numerics.compilation import T
 from fsim_jax.core.numerics.constants import SMALL_SAMPLE
@@ -90,7 +90,7 @@ def _solve(
         cross, index_gradient = gradient[unknowns:] + own @ linear_coef, index_gradient + linear_coef @ mixed
         if problem.sparsity is not None:
             support = ridge.sparse_support(ridge.NormalEquations(own, cross, squares), rows, problem.sparsity)
-        inverse = jnp.linalg.pinv(own * jnp.outer(support, support), hermitian=True, rtol=1e-10)
+        inverse = pseudo_inverse(own * jnp.outer(support, support), 1e-10)
         index_gram -= mixed.T @ inverse @ mixed
         index_gradient -= mixed.T @ inverse @ cross
         squares -= cross @ inverse @ cross

@@ -14,6 +14,7 @@ from fsim_jax.core.numerics import weighted
 from fsim_jax.core.numerics.chunks import map_in_chunks, map_over
 from fsim_jax.core.numerics.compilation import T, step
 from fsim_jax.core.numerics.weighted import Rows
+from fsim_jax.core.numerics.widening import needs_float64
 from fsim_jax.core.smoothing import backends, bandwidth, binned, link, mesh
 from fsim_jax.core.smoothing.link import PlainLink, TabulatedLink
 from fsim_jax.core.smoothing.smoother import Points, Smoother
@@ -48,6 +49,7 @@ def _error_size(errors: Float[Array, "1+B m"], level: float) -> Float[Array, " m
     return jnp.quantile(jnp.abs(errors[1:]), min(level * len(errors) / (len(errors) - 1), 1), axis=0)
 
 
+@needs_float64
 @step("smoother", "known_index")
 def refit(
     keys: Array,

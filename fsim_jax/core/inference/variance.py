@@ -11,9 +11,11 @@ from fsim_jax.core.index import descent
 from fsim_jax.core.index.descent import Jacobian
 from fsim_jax.core.index.problem import Estimate, Problem, outer_sum
 from fsim_jax.core.numerics import constants, weighted
+from fsim_jax.core.numerics.batches import pseudo_inverse
 from fsim_jax.core.numerics.chunks import apply_in_chunks, items_per_chunk
 from fsim_jax.core.numerics.compilation import namespace, step
 from fsim_jax.core.numerics.weighted import Rows, divide
+from fsim_jax.core.numerics.widening import needs_float64
 from fsim_jax.core.smoothing import bandwidth, binned, dense, link, mesh
 from fsim_jax.core.smoothing.link import PlainLink, TabulatedLink
 from fsim_jax.core.smoothing.smoother import Points, Smoother
@@ -164,7 +166,7 @@ def _coefficient_covariance(
     free = jnp.append(jnp.full(estimate.coef.size, index != "known"), estimate.support)
     scale = jnp.where(free, divide(1, jnp.sqrt(jnp.diag(hessian))), 0)
     scales = jnp.outer(scale, scale)
-    inverse = jnp.linalg.pinv(hessian * scales, hermitian=True, rtol=10 * jnp.finfo(hessian.dtype).eps) * scales
+    inverse = pseudo_inverse(hessian * scales, 10 * jnp.finfo(hessian.dtype).eps) * scales
 
     def leverage_of(chunk: Jacobian) -> Array:
         rows = chunk.matrix(means, problem.centre, problem.size)
@@ -189,6 +191,7 @@ def _coefficient_covariance(
     return covariance * jnp.outer(inflation, inflation), leverage
 
 
+@needs_float64
 @step("smoother", "index", "corrected")
 def measure(
     problem: Problem,

@@ -33,20 +33,30 @@ def _anyone_in_batch(size: int, mapped: Any, flags: Array) -> tuple[Array, bool]
 
 
 @custom_vmap
-def _eigh_in_chunks(matrices: Float[Array, "... p p"]) -> tuple[Array, Array]:
+def eigh(matrices: Float[Array, "... p p"]) -> tuple[Array, Array]:
+    """Rising eigenvalues and their vectors, from the lower triangle."""
     solve = functools.partial(jnp.linalg.eigh, symmetrize_input=False)
-    values, vectors = apply_in_chunks(solve, matrices.reshape(-1, *matrices.shape[-2:]), _MATRICES_AT_ONCE)
+    if matrices.ndim == 2:
+        return tuple(solve(matrices))
+    # On a CPU a batched factorisation waits for XLA's thread pool from inside it, so a few at once deadlock.
+    values, vectors = lax.platform_dependent(
+        matrices.reshape(-1, *matrices.shape[-2:]),
+        cpu=lambda batch: lax.map(solve, batch),
+        default=lambda batch: apply_in_chunks(solve, batch, _MATRICES_AT_ONCE),
+    )
     return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)
 
 
-@_eigh_in_chunks.def_vmap
+@eigh.def_vmap
 def _eigh_of_batch(size: int, mapped: Any, matrices: Array) -> Any:
-    return _eigh_in_chunks(matrices), (True, True)
+    return eigh(matrices), (True, True)
 
 
-def eigh(matrices: Float[Array, "... p p"]) -> tuple[Array, Array]:
-    """Rising eigenvalues and their vectors, from the lower triangle, in bounded scratch memory."""
-    return _eigh_in_chunks(matrices) if is_batched() else jnp.linalg.eigh(matrices, symmetrize_input=False)
+def pseudo_inverse(matrix: Float[Array, "p p"], tolerance: float) -> Float[Array, "p p"]:
+    """Of a symmetric matrix, without the eigenvalues below `tolerance` times the largest."""
+    values, vectors = eigh(matrix)
+    kept = jnp.abs(values) > tolerance * jnp.abs(values).max()
+    return (vectors * jnp.where(kept, 1 / jnp.where(kept, values, 1), 0)[None]) @ vectors.T
 
 
 def pick(condition: Any, chosen: T, otherwise: T) -> T:
