@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 import fsim_jax as fj
 from fsim_jax import SingleIndexRegressor
+from fsim_jax.core import bands
 from tests import samples
 from tests.samples import GRID, covered
 
@@ -96,3 +97,12 @@ def test_a_model_repeats_its_preprocessing():
     model = SingleIndexRegressor(preprocessor=step).fit(data.X, data.y)
     by_hand = SingleIndexRegressor().fit(step.fit_transform(data.X), data.y)
     assert_allclose(model.predict(gapped), by_hand.predict(step.transform(gapped)), atol=1e-6)
+
+
+@pytest.mark.parametrize("link", [np.tanh, np.positive])
+@pytest.mark.usefixtures("x64")
+def test_a_covariate_that_marks_one_row_is_as_uncertain_as_the_noise(link):
+    data = samples.draw(3, link=link, noise=0.3)
+    linear = np.c_[np.arange(200) == 7, np.random.default_rng(0).normal(size=200)]
+    errors = bands.linear_standard_errors(fj.fit(data.X, data.y, GRID, linear=linear))
+    assert_allclose(errors, [0.3, 0.3 / 200**0.5], rtol=0.3)

@@ -168,18 +168,27 @@ def _coefficient_covariance(
     scales = jnp.outer(scale, scale)
     inverse = pseudo_inverse(hessian * scales, 10 * jnp.finfo(hessian.dtype).eps) * scales
 
-    def leverage_of(chunk: Jacobian) -> Array:
-        rows = chunk.matrix(means, problem.centre, problem.size)
-        return ((rows @ inverse) * rows).sum(axis=1).astype(residuals.dtype)
+    def leverages(inverse: Array) -> Rows:
+        """Of the last columns, as many as the inverse has."""
+
+        def of_chunk(chunk: Jacobian) -> Array:
+            rows = chunk.matrix(means, problem.centre, problem.size)[:, -len(inverse) :]
+            return ((rows @ inverse) * rows).sum(axis=1).astype(residuals.dtype)
+
+        return weights * problem.repeats * apply_in_chunks(of_chunk, jacobian, items_per_chunk(4 * len(free)))
 
     def products(rows: Array, extra: tuple[Array, Array], share: Rows) -> Array:
         if series:
             return rows.T @ ((share * extra[0])[:, None] * _slow_waves(weights, extra[1], _wave_numbers(weights)[0]))
         return outer_sum(rows, (share * extra[0]) ** 2)
 
-    leverage = weights * problem.repeats * apply_in_chunks(leverage_of, jacobian, items_per_chunk(4 * len(free)))
-    leverage = jnp.where(fresh, 0, jnp.clip(leverage, 0, 0.9))
+    leverage = jnp.where(fresh, 0, jnp.clip(leverages(inverse), 0, 0.9))
     scores = residuals * jnp.sqrt(problem.repeats / (1 - leverage))
+    if count := len(estimate.linear_coef):
+        # A covariate that marks a few rows fits their errors away, so the other rows must speak for them.
+        own = gram[-count:, -count:] * jnp.outer(estimate.support, estimate.support)
+        lost = jnp.minimum(leverages(pseudo_inverse(own, 1e-10)), 1)
+        scores = jnp.copysign(jnp.sqrt((1 - lost) * scores**2 + lost * weighted.mean(scores**2, weights)), scores)
     meat = jacobian.total(products, problem, means, (scores, jnp.arange(len(scores))), weights)
     meat = meat @ meat.T if series else meat
     if index == "on a grid":

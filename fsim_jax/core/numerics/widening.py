@@ -61,7 +61,9 @@ def _with_float64(work: Callable[[], T]) -> T:
 
     leaves, structure = jax.tree.flatten(shapes)
     results = tuple(jax.core.ShapedArray(leaf.shape, leaf.dtype) for leaf in leaves)
-    return structure.unflatten(_part.bind(*filter(is_traced, traced.consts), function=function, results=results))
+    return jax.tree.unflatten(
+        structure, _part.bind(*filter(is_traced, traced.consts), function=function, results=results)
+    )
 
 
 def needs_float64(function: Callable[P, T]) -> Callable[P, T]:
