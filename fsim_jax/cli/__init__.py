@@ -27,12 +27,7 @@ def run(arguments: list[str]) -> int:
         except (ValueError, ImportError) as error:
             _say("error", error)
         except MemoryError as error:
-            _say(
-                "error",
-                error
-                if str(error).endswith(".")
-                else "There is not enough memory. Use fewer rows, grid points or candidates.",
-            )
+            _say("error", str(error) or "There is not enough memory. Use fewer rows, grid points or candidates.")
         except Exception as error:
             # Typer keeps the class of its usage errors private.
             if not hasattr(error, "format_message"):

@@ -152,7 +152,7 @@ def run(chunk: Chunk) -> dict[str, list]:
 def run_in_parts(chunk: Chunk, memory: float | None) -> list[dict[str, list]]:
     """`run` within a budget in MB. A chunk that does not fit is halved, down to one replication."""
     try:
-        with devices.following(_strategy(memory) if memory else devices.following.value), plain_memory_errors():
+        with devices.following(_strategy(memory)) if memory else nullcontext(), plain_memory_errors():
             return [run(chunk)]
     except MemoryError:
         if chunk.size == 1:

@@ -27,7 +27,10 @@ _NEGLIGIBLE_STEP, _LAST_STEP = 0.02, 4.0
 
 
 class Plan(NamedTuple):
-    """How long to descend. With `tune`, the prior and the bandwidth, within its limits, are chosen on the way."""
+    """How long to descend. With `tune`, the prior and the bandwidth, within its limits, are chosen on the way.
+
+    Where its fields are plain numbers, what they rule out is not compiled.
+    """
 
     steps: Any
     tune: Any
@@ -137,7 +140,7 @@ def descend(problem: Problem, start: Estimate, plan: Plan, smoother: Smoother) -
         estimate = state.estimate
         binning, y = problem._replace(weights=problem.weights * state.resistant).binned_at(estimate, smoother, detail)
         width = when(
-            tune is not False and has_choice is not False and tune & has_choice,
+            has_choice is not False and tune is not False and has_choice & tune,
             lambda: bandwidth.tune(binning, y, estimate.bandwidth, plan.narrowest, plan.widest).bandwidth,
             lambda: estimate.bandwidth,
         )

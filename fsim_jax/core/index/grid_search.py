@@ -115,17 +115,13 @@ def _checked_work(rows: int, coordinates: int, fits: int, smoother: Smoother, cr
 
 def search(candidates: Any, data: Data, smoother: Smoother, rule: Rule) -> bandwidth.Choice:
     """A ladder that follows the data is tried further down if the error still falls steeply at its foot."""
-    xp, count = namespace(), len(candidates)
+    xp, count, pace = namespace(), len(candidates), len(devices.in_use()) * (100 if devices.is_batched() else 1)
     coordinates = candidates.shape[2] if candidates.ndim == 3 else len(smoother.kernels)
 
     def from_rung(lowest: int) -> bandwidth.Choice:
         fits = count * rule.ladder(data, candidates[:1], smoother, lowest).shape[1]
         work = _checked_work(len(data.y), coordinates, fits, smoother, rule.criterion)
-        per_block = (
-            np.inf
-            if in_transformation()
-            else _BLOCK_WORK * len(devices.in_use()) * (100 if devices.is_batched() else 1)
-        )
+        per_block = np.inf if in_transformation() else _BLOCK_WORK * pace
         size = -(-count // int(np.clip(round(work / per_block), 1, count)))
         ladder, parts = rule.ladder(data, candidates, smoother, lowest), []
         for start in rule.progress(range(0, count, size)):

@@ -56,7 +56,9 @@ def fitting_workspaces(trace: Callable[[], jax.stages.Traced]) -> Iterator[tuple
 @plain_memory_errors()
 def run_within(program: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a jitted function with the largest workspace that fits. If memory runs out all the same, halve it."""
-    signature = program.trace(*args, **kwargs).jaxpr
+    # With the strategy stated, as it is below, the function is traced only once.
+    with devices.following(devices.strategy()):
+        signature = program.trace(*args, **kwargs).jaxpr
     smaller = (size for size, _ in fitting_workspaces(lambda: program.trace(*args, **kwargs)))
     workspace = _workspaces.get(signature) or next(smaller)
     while True:
