@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import batching, mlir
 
 from fsim_jax.core.numerics.compilation import P, T, in_transformation, is_traced
@@ -52,18 +52,17 @@ def _with_float64(work: Callable[[], T]) -> T:
         return values.astype(dtype)
 
     traced, shapes = _in_64_bits(jax.make_jaxpr(lambda: jax.tree.map(narrowed, work()), return_shape=True))()
-    # What the work took from the enclosing transformations becomes the primitive's arguments.
-    jaxpr, known = traced.jaxpr, [None if is_traced(value) else value for value in traced.consts]
+    taken = [value for value in traced.consts if is_traced(value)]
 
-    def function(*args: Any) -> list:
+    def of_taken(*args: Any) -> list:
         given = iter(args)
-        return jax.core.eval_jaxpr(jaxpr, [next(given) if value is None else value for value in known])
+        return jax.core.eval_jaxpr(traced.jaxpr, [next(given) if is_traced(c) else c for c in traced.consts])
 
+    # What the work took from the enclosing transformations becomes arguments, so that no tracer is kept.
+    function = jaxpr_as_fun(_in_64_bits(jax.make_jaxpr(of_taken))(*taken))
     leaves, structure = jax.tree.flatten(shapes)
     results = tuple(jax.core.ShapedArray(leaf.shape, leaf.dtype) for leaf in leaves)
-    return jax.tree.unflatten(
-        structure, _part.bind(*filter(is_traced, traced.consts), function=function, results=results)
-    )
+    return jax.tree.unflatten(structure, _part.bind(*taken, function=function, results=results))
 
 
 def needs_float64(function: Callable[P, T]) -> Callable[P, T]:
