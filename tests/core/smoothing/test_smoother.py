@@ -69,7 +69,8 @@ def test_neighbour_cv_matches_the_formula_on_hard_scores(kernel, degree, neighbo
 
 
 @pytest.mark.parametrize("neighbors", [None, (40, 2, 33)])
-def test_quick_sums_serve_ordinary_scores_and_flag_distant_clusters(neighbors):
+def test_quick_sums_serve_ordinary_scores_and_flag_distant_clusters(neighbors, monkeypatch):
+    monkeypatch.setattr(backends, "_DENSE_ROWS_ON_ACCELERATOR", 0)
     cases, y = hard_scores()
     smoother, points = Smoother((KERNELS["epanechnikov"],), 0, neighbors), np.stack(list(cases.values()))[..., None]
     widths = np.broadcast_to(np.array(neighbors or WIDTHS, float)[:, None], (len(points), 3, 1))
