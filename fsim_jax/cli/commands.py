@@ -125,7 +125,7 @@ def demo(options: Demo) -> None:
 
 
 def check(options: Check) -> None:
-    _tell(f"{device_check.describe()} The first run compiles for about a minute.")
+    _tell(f"{device_check.describe()} The first run has to compile.")
     outcomes = device_check.outcomes()
     if options.as_json:
         print(json.dumps({"device": device_check.describe(), "trials": [row._asdict() for row in outcomes]}, indent=2))
