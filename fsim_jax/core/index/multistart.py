@@ -10,6 +10,7 @@ from jaxtyping import Array
 from fsim_jax.core.index import starts
 from fsim_jax.core.index.descent import Plan, descend, footprint
 from fsim_jax.core.index.problem import Estimate, Problem, whiten
+from fsim_jax.core.index.ridge import DEVIANCE_MARGIN
 from fsim_jax.core.numerics.batches import pick
 from fsim_jax.core.numerics.chunks import map_over, take_rows
 from fsim_jax.core.numerics.compilation import step
@@ -94,8 +95,7 @@ def _add_index(problem: Problem, previous: Estimate, residuals: Rows, smoother: 
         return descend(problem, start, plan._replace(tune=linear | final), smoother)
 
     def keep(best: Estimate, result: Estimate) -> Estimate:
-        # A margin, so that rounding never decides.
-        return pick(result.deviance < best.deviance - 1e-6, result, best)
+        return pick(result.deviance < best.deviance - DEVIANCE_MARGIN, result, best)
 
     blank = from_guess(0, previous.linear_coef)
     if is_batched():

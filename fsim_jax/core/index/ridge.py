@@ -11,6 +11,9 @@ from fsim_jax.core.numerics.batches import eigh, pick, when
 from fsim_jax.core.numerics.chunks import map_over, take_rows
 from fsim_jax.core.numerics.weighted import divide, first_minimum
 
+DEVIANCE_MARGIN = 1e-6
+"""Deviances this close tie, so that rounding never decides."""
+
 
 class NormalEquations(NamedTuple):
     """Of a regression of y on J: JᵀJ, Jᵀy and yᵀy."""
@@ -71,12 +74,6 @@ def _under_prior(normal: NormalEquations, scales: Array, prior: Array, rows: Arr
     )
 
 
-def first_likeliest(deviances: Array) -> Array:
-    """Of those that rounding cannot tell from the least, so that every device picks the same."""
-    deviances = jnp.where(jnp.isnan(deviances), jnp.inf, deviances)
-    return jnp.argmax(deviances <= deviances.min() + 1e-6)
-
-
 def best_ridge(
     normal: NormalEquations, scales: Float[Array, "priors p"], rows: Array, prior: Any = 0, tune: Any = True
 ) -> Ridge:
@@ -89,7 +86,7 @@ def best_ridge(
         trials = map_over(
             under, jnp.arange(len(scales), dtype=jnp.int32), 8 * len(normal.gram) * (64 + len(normal.gram))
         )
-        return take_rows(trials, first_likeliest(trials.deviance))
+        return take_rows(trials, first_minimum(trials.deviance, DEVIANCE_MARGIN))
 
     best = when(len(scales) > 1 and tune, likeliest, lambda: under(jnp.asarray(prior, jnp.int32)))
     zeros = jnp.zeros_like(normal.cross)

@@ -49,11 +49,11 @@ def extent(values: Rows, weights: Rows) -> tuple[Array, Array]:
 
 
 @step()
-def first_minimum(values: Array) -> Array:
-    """The flat position of the first value within rounding of the smallest, so near-ties break alike."""
+def first_minimum(values: Array, margin: float | None = None) -> Array:
+    """The flat position of the first value within rounding, or a `margin`, of the smallest: near-ties break alike."""
     flat = jnp.where(jnp.isnan(values), jnp.inf, values).ravel()
     best = flat.min()
-    return jnp.argmax(flat <= best + jnp.finfo(flat.dtype).eps ** 0.7 * jnp.abs(best))
+    return jnp.argmax(flat <= best + (jnp.finfo(flat.dtype).eps ** 0.7 * jnp.abs(best) if margin is None else margin))
 
 
 def typical_spread(values: Rows, weights: Rows) -> Array:
