@@ -61,6 +61,10 @@ def searches(candidates, features, y):
     ]
 
 
+def survival(X, y, event):
+    return fj.predict_quantiles(fj.fit(X, y, event=event, family="cox"), X)
+
+
 def large_search(candidates, features, y):
     return fj.grid_search(candidates, features, y, np.linspace(0.05, 1, 20), "biweight")
 
@@ -71,8 +75,10 @@ def fits(everything):
     yield "default fit", fj.fit, (X, y)
     yield BATCH, jax.vmap(fj.fit), (on_card(200, 350, 50), on_card(200, 350))
     yield "searches and refinement", searches, (on_card(29_524, 10), on_card(1000, 10), on_card(1000))
+    yield "hazard fit, with quantiles", survival, (X, y, on_card(350, dtype=bool))
     if not everything:
         return
+    yield "class fit", lambda X, y: fj.fit(X, y, family="binomial"), (X, y)
     yield "censored fit", lambda X, y, event: fj.fit(X, y, event=event), (X, y, on_card(350, dtype=bool))
     yield "time-varying fit", lambda X, y, time: fj.fit(X, y, time=time), (X, y, y)
     yield (
@@ -127,7 +133,7 @@ def main():
     parser.add_argument(
         "--gb", type=float, nargs="+", default=[8], help="the memory to size the search and studies for"
     )
-    parser.add_argument("--all", action="store_true", help="every variant of each study, and three more fits")
+    parser.add_argument("--all", action="store_true", help="every variant of each study, and four more fits")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         days, series = pd.bdate_range("1984", "2022"), Path(folder) / "series.csv"

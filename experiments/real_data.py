@@ -27,7 +27,7 @@ def intensive_care(path):
     y = Surv.from_arrays(table["death"][kept] == 1, table["los"][kept] - 7)
     scores = []
     for train, test in RepeatedStratifiedKFold(n_splits=5, n_repeats=10, random_state=0).split(X, y["event"]):
-        ours = -fj.SingleIndexRegressor(np.arange(1, 8)).fit(X[train], y[train]).predict(X[test])
+        ours = fj.SingleIndexSurvival(np.arange(1, 8)).fit(X[train], y[train]).predict(X[test])
         cox = CoxPHSurvivalAnalysis().fit(X[train], y[train]).predict(X[test])
         scores.append([concordance_index_censored(y["event"][test], y["time"][test], risk)[0] for risk in (ours, cox)])
     print("ICU, held-out concordance: single index {:.3f}, Cox {:.3f}".format(*np.mean(scores, axis=0)))

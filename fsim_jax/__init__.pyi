@@ -3,11 +3,14 @@ from . import plots as plots
 from . import simulation as simulation
 from .core.model import Model as Model
 from .core.numerics.status import Status as Status
-from .estimators.evaluation import backtest as backtest
+from .estimators.backtesting import backtest as backtest
+from .estimators.classifier import SingleIndexClassifier as SingleIndexClassifier
 from .estimators.functional_kernel import FunctionalKernelRegressor as FunctionalKernelRegressor
 from .estimators.preprocessing import CurveTransformer as CurveTransformer
 from .estimators.single_index import SingleIndexRegressor as SingleIndexRegressor
+from .estimators.survival import SingleIndexSurvival as SingleIndexSurvival
 from .estimators.time_varying import TimeVaryingSingleIndexRegressor as TimeVaryingSingleIndexRegressor
+from .estimators.validation import validate as validate
 from .functions.bases import basis_features as basis_features
 from .functions.bases import bspline_basis as bspline_basis
 from .functions.bases import fourier_basis as fourier_basis

@@ -84,6 +84,15 @@ def events(event: Any) -> np.ndarray:
     return values == 1
 
 
+def censored_rows_have_times(name: str, missing: np.ndarray, event: Any) -> None:
+    censored = np.zeros(len(missing), bool) if event is None else np.asarray(event) == 0
+    if censored.any() and missing[censored].all():
+        raise ValueError(
+            f"{name} is empty on every censored row. Leaving those out or imputing them would bias the fit: "
+            "give the time for which each was followed."
+        )
+
+
 def weights(name: str, values: np.ndarray) -> None:
     finite(name, values)
     if values.min() < 0 or not values.any():

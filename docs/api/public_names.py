@@ -12,10 +12,10 @@ def _is_ours(value: Any) -> bool:
 
 
 def _exports(module: ModuleType) -> dict[str, Any]:
-    """The names in `__all__`, or else those that the module or its namesake in a sub-package defines."""
+    """The names in `__all__`, or else those that the module or its namesakes in a sub-package define."""
     if hasattr(module, "__all__"):
         return {name: getattr(module, name) for name in module.__all__}
-    ending = module.__name__.removeprefix("fsim_jax")
+    ending = module.__name__.removeprefix("fsim_jax.")
     return {
         name: value
         for name, value in vars(module).items()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fsim_jax import _checks
 from fsim_jax.cli.options import Cut, Fit, Predict
 from fsim_jax.estimators import gridding
 from fsim_jax.io.tables import Table, headers, read_table
@@ -22,6 +23,10 @@ class Training(NamedTuple):
     linear: list[str] | None = None
     groups: np.ndarray | None = None
     file_rows: np.ndarray | None = None
+
+    @property
+    def has_classes(self) -> bool:
+        return self.y.dtype == object
 
 
 def open_table(options: Fit | Predict | Cut, **fallbacks: Any) -> Table:
@@ -57,26 +62,50 @@ def _describe_columns(table: Table, spans: list[Any], named: list[str], points: 
     return notes + [("Not used", listed)] * bool(unused)
 
 
+def _classes(table: Table, name: str, options: Fit) -> np.ndarray:
+    labels = table.text(name, allow_empty=True)
+    spellings = pd.Series(pd.unique(labels)).dropna()
+    alike = spellings[spellings.map(headers.plain).duplicated(keep=False)]
+    if len(alike) and not options.classify:
+        raise ValueError(
+            f"The classes {alike.tolist()} of {name!r} differ only in letter case or spaces. Spell them alike, or pass "
+            "--classify to keep them apart."
+        )
+    return labels.astype(object)
+
+
+def _response(table: Table, name: str, options: Fit, event: np.ndarray | None) -> np.ndarray:
+    """Numbers, or labels as objects."""
+    if options.start:
+        y = table.durations(options.start, name)
+    elif options.classify or (table.is_text(name) and options.model == Fit.model and not options.event):
+        y = _classes(table, name, options)
+    else:
+        y = table.numbers(name, allow_empty=True)
+    _checks.censored_rows_have_times(repr(name), missing := pd.isna(y), event)
+    if options.missing == "error" and missing.any():
+        more = f" ({missing.sum():,} such rows)" * bool(missing.sum() > 1)
+        place = f"Row {table.row_numbers[missing.argmax()]}, column {name!r}"
+        raise ValueError(f"{place} is empty{more}. Pass --missing drop or --missing impute.")
+    return y
+
+
 def for_fitting(options: Fit) -> Training:
-    table, (response,) = open_table(options, text=[options.group] if options.group else ()), options.response
+    text = [options.group] * bool(options.group) + options.response * options.classify
+    table, (response,) = open_table(options, text=text), options.response
     linear = _labels(table, *options.linear or ())
-    named = [response, *linear, *_labels(table, options.event, options.time)]
+    named = [response, *linear, *_labels(table, options.event, options.time, options.start)]
     if len({headers.find(table.header, name) for name in named}) < len(named):
-        raise ValueError("One column is named in two of --response, --event, --time and --linear.")
+        raise ValueError("One column is named in two of --response, --event, --start, --time and --linear.")
     # A group may be a covariate or a time too.
     named += _labels(table, options.group)
     spans: list[Any] = options.curve or [None]
     ends = "hold" if options.hold_ends else "refuse"
     curves = [table.curves(span, named, allow_gaps=options.fill_gaps or options.hold_ends, ends=ends) for span in spans]
     notes = _describe_columns(table, spans, named, curves[0].shape[1])
-    y = table.numbers(response, options.missing != "error", " Pass --missing drop or --missing impute.")
     codes = options.event_value.split(",") if options.event_value else None
     event = table.events(options.event, options.missing != "error", codes) if options.event else None
-    if event is not None and (event == 0).any() and np.isnan(y[event == 0]).all():
-        raise ValueError(
-            f"{response!r} is empty on every censored row. Leaving those out or imputing them would bias the fit: "
-            "give the time for which each was followed."
-        )
+    y = _response(table, response, options, event)
     groups, file_rows = table.text(options.group) if options.group else None, table.row_numbers
     others = {name: table.covariate(name) for name in linear}
     if options.time:
@@ -87,7 +116,7 @@ def for_fitting(options: Fit) -> Training:
         grid = [_grid_of(curve) for curve in curves]
     X = pd.concat([X, pd.DataFrame(others)], axis=1) if others else X
     if options.missing == "drop":
-        kept = ~np.isnan(y)
+        kept = pd.notna(y)
         notes.append(("Left out", f"{(~kept).sum():,} rows with no response"))
         X, y, file_rows = X[kept], y[kept], file_rows[kept]
         event, groups = (None if values is None else values[kept] for values in (event, groups))

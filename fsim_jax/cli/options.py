@@ -79,6 +79,9 @@ class Fit(ReadsCurves):
 
     data: Data
     response: Annotated[list[str], Column(help="The column to predict.")]
+    model: Annotated[str, Option(help="single-index, for the mean, or survival, for the hazard.")] = "single-index"
+    classify: Annotated[bool, Option("--classify", help="The response is a class. A text response always is.")] = False
+    start: Annotated[str | None, Column(help="Dates. The time is then the days from these to the response's.")] = None
     event: Annotated[str | None, Column(help="1 or true where the response was seen, 0 or false if censored.")] = None
     event_value: Annotated[str | None, Option(metavar="CODES", help="The codes that are events, with commas.")] = None
     group: Annotated[str | None, Column(help="Labels of the repeated measurements of a sample.")] = None
@@ -119,8 +122,8 @@ class Predict(ReadsCurves):
     model: Annotated[Path, Argument(help="A saved model.")]
     data: Data
     level: Annotated[float | None, Option(help="Add an interval at this level, such as 0.95.")] = None
-    kind: Annotated[str, Option(help="The interval is for the mean, or for a new observation.")] = "mean"
-    method: Annotated[str, Option(help="default, bootstrap or asymptotic.")] = "default"
+    kind: Annotated[str | None, Option(help="mean (default) or observation. For survival, observation or risk.")] = None
+    method: Annotated[str | None, Option(help="default, bootstrap or asymptotic.")] = None
     quantiles: Annotated[str | None, Option(metavar="0.1,0.5,0.9", help="Add quantiles of the response.")] = None
     survival: Annotated[str | None, Option(metavar="TIMES", help="Add the chance of outlasting these times.")] = None
     id_column: Annotated[str | None, Column("--id", help="Copy this column to the output.")] = None

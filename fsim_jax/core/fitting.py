@@ -41,6 +41,9 @@ class Settings(NamedTuple):
     """Where the default chooses between a line and a curve: the line's design, and how its coefficients give θ."""
     grouping: str = "none"
     """Whether the sample's groups were "given", are "blocks" of a series, or are to be "recognised"."""
+    family: str = "gaussian"
+    plain_prior: Any = None
+    """For the other families: the coefficients' precision where each standardised grid point counts alike."""
 
 
 class Index(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fsim_jax.core import fitting, selection
+from fsim_jax.core import families, fitting, selection
 from fsim_jax.core.fitting import Fitter, Settings
 from fsim_jax.core.index.problem import Problem, Sample
 from fsim_jax.core.numerics import padding, weighted
@@ -17,7 +17,6 @@ from fsim_jax.core.numerics.status import Status
 from fsim_jax.core.response import screening
 from fsim_jax.core.response.censoring import Target
 from fsim_jax.core.smoothing import link
-from fsim_jax.core.smoothing.bandwidth import Choice
 from fsim_jax.core.smoothing.smoother import Smoother
 
 _ALTERNATIONS = 2
@@ -57,8 +56,8 @@ class Model:
         `theta` is θ on the grid, one index a column, with unit L2 norm.
     link : TabulatedLink or PlainLink
         The default's table on a mesh, or the rows and the bandwidth of a plain kernel smoother.
-    choice : Choice
-        The cross-validation criterion for each candidate and bandwidth, in the data's units.
+    choice : Choice or None
+        The cross-validation criterion for each candidate and bandwidth, in the data's units. Only for "gaussian".
     target : Target
         The response that was smoothed, its weights, and the `horizon` of the restricted mean.
     sample : Sample
@@ -85,12 +84,16 @@ class Model:
         Rescales time, in a model that drifts.
     order : array or None
         There, the row of X that each of the sample's rows came from.
+    family : str
+        The link is the mean for "gaussian", the log odds for "binomial" and the log hazard ratio for "cox". Static.
+    hazard : Hazard or None
+        For "cox", the baseline hazard and how the ratio changes over follow-up.
     """
 
     status: Any
     index: Any
     link: Any
-    choice: Choice
+    choice: Any
     target: Target
     sample: Sample
     features: Any
@@ -106,6 +109,8 @@ class Model:
     blunders: Any = None
     clock: Any = None
     order: Any = None
+    family: str = dataclasses.field(default="gaussian", metadata={"static": True})
+    hazard: Any = None
 
 
 def in_time_order(times: Any, curves: Any, y: Any, weights: Any, centre: Any) -> tuple[Clock, Any]:
@@ -124,6 +129,25 @@ def in_time_order(times: Any, curves: Any, y: Any, weights: Any, centre: Any) ->
     return Clock(last, (last - ranked[0]) * (gaps + 1) / gaps), order
 
 
+def _status(estimate: Any, total: Any) -> Any:
+    xp = namespace()
+    return xp.where(xp.isfinite(total), estimate.status if estimate else Status.CONVERGED, Status.NOT_FINITE).astype(
+        np.int32
+    )
+
+
+def _by_likelihood(fitter: Fitter, horizon: Any) -> Model:
+    (sample, features, _, settings), found = fitter, families.choose(fitter, horizon)
+    index, limits = (
+        fitting.describe_index(features, found.estimate, "auto"),
+        np.array([-np.inf, np.inf], sample.y.dtype),
+    )
+    status = _status(found.estimate, found.evidence.error + index.theta.sum())
+    parts = (status, index, found.link, None, found.target, sample, features, found.scaling, found.estimate, None)
+    static = (settings.smoother, settings.method, settings.censoring, settings.grouping)
+    return Model(*parts, found.evidence, limits, *static, family=settings.family, hazard=found.hazard)
+
+
 def fit(sample: Sample, features: Any, settings: Settings) -> Model:
     """Find what to smooth, then the index, then the link. Under censoring the first two alternate.
 
@@ -133,6 +157,8 @@ def fit(sample: Sample, features: Any, settings: Settings) -> Model:
     sample = sample._replace(weights=sample.weights * (weighted.count(sample.weights) / sample.weights.sum()))
     target, timeline = fitting.first_target(sample, settings.horizon, settings.censoring)
     fitter = Fitter.of(sample, features, target, settings)
+    if settings.family != "gaussian":
+        return _by_likelihood(fitter, target.horizon)
     estimate, choice = fitter.find_index(target, None)
 
     # The default search saw only a subsample of many rows, so it owes them one more round.
@@ -162,8 +188,7 @@ def fit(sample: Sample, features: Any, settings: Settings) -> Model:
         if bounded
         else np.array([-np.inf, np.inf], sample.y.dtype)
     )
-    is_finite = xp.isfinite(target.y @ target.weights + (index.theta.sum() if index else sample.columns.sum()))
-    status = xp.where(is_finite, estimate.status if estimate else Status.CONVERGED, Status.NOT_FINITE).astype(np.int32)
+    status = _status(estimate, target.y @ target.weights + (index.theta.sum() if index else sample.columns.sum()))
     parts = (status, index, fitted, choice, target, *fitter[:3], estimate, settings.candidates, evidence, limits)
     return Model(*parts, settings.smoother, method, settings.censoring, settings.grouping)
 
@@ -218,7 +243,17 @@ def regression(model: Model, query: Query) -> Any:
     return values + linear_part(model, query)
 
 
+def from_link_scale(model: Model, values: Any) -> Any:
+    """Log odds become a probability, which never rounds to 0 or 1. Other links are on the scale that is reported."""
+    if model.family != "binomial":
+        return values
+    xp, most = namespace(), -np.log(np.finfo(model.sample.y.dtype).eps) - 2
+    return 1 / (1 + xp.exp(-xp.clip(values, -float(most), float(most))))
+
+
 def predict(model: Model, query: Query) -> Any:
     """A restricted mean cannot pass the horizon. The paper's synthetic estimate is left as it comes out."""
+    if model.family != "gaussian":
+        return from_link_scale(model, regression(model, query))
     values = namespace().clip(regression(model, query), *model.limits)
     return values if model.censoring == "synthetic" else namespace().minimum(values, model.target.horizon)

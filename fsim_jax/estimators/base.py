@@ -1,62 +1,82 @@
-"""What every regressor shares: reading its input, and calling the functions with it."""
+"""What every estimator shares: reading its input, and calling the functions with it."""
 
+import copy
 import dataclasses
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import _checks
-from fsim_jax.core import fitting, intervals
 from fsim_jax.core.model import Model, Query
-from fsim_jax.core.numerics.compilation import computing, full_precision
-from fsim_jax.estimators import layout, response, summary
+from fsim_jax.core.numerics.compilation import full_precision
+from fsim_jax.estimators import layout, summary
 from fsim_jax.estimators.layout import Inputs
+from fsim_jax.estimators.response import Response
 from fsim_jax.functions import model as functions
 from fsim_jax.functions.options import Options
 
-_MOST_SURVIVAL_TIMES = 512
 
+def for_each_part(method: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Where an estimator is made of `estimators_`, their results stand side by side on the second axis."""
 
-class SurvivalFunction(NamedTuple):
-    """P(Y > t) for one curve, tabulated as `y` at the times `x`, and callable at any time between them."""
+    @functools.wraps(method)
+    def call(self: "CurveEstimator", X: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        if not hasattr(self, "estimators_"):
+            return method(self, X, *args, **kwargs)
+        inputs = self._read(X)
+        return np.stack([method(part, inputs, *args, **kwargs) for part in self.estimators_], axis=1)
 
-    x: np.ndarray
-    y: np.ndarray
-
-    def __call__(self, times: Any) -> np.ndarray:
-        return np.interp(times, self.x, self.y)
+    return call
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class CurveRegressor(RegressorMixin, BaseEstimator):
+class CurveEstimator(BaseEstimator):
     """An estimator holds the `Model`, and how its table was laid out. Its fitted attributes are read from those."""
 
     grid: Any = None
     _: dataclasses.KW_ONLY
-    n_basis: int | None = None
-    kernel: Any = "auto"
-    bandwidth: Any = "auto"
-    loss: Any = None
-    censoring: str = "doubly_robust"
-    horizon: Any = "auto"
     preprocessor: Any = None
     dtype: Any = "float64"
 
-    def _read_training(self, X: Any, y: Any, event: Any, weights: Any, **others: Any) -> Inputs:
-        """Forget any earlier fit, then read and check the training data."""
+    def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        _checks.same_order(X, y=y, event=event, weights=weights, **others)
-        owner, missing = type(self).__name__, getattr(self, "missing", "error")
-        _checks.one_of("missing", missing, ("error", "impute"))
+
+    def _read_training(self, X: Any, **others: Any) -> Inputs:
+        """Forget any earlier fit, then read and check the training table."""
+        self._forget()
+        _checks.same_order(X, **others)
         linear, time_column = [getattr(self, name, None) for name in ("linear", "time_column")]
-        self._layout, inputs = layout.describe(X, self.grid, linear, time_column, self.preprocessor, owner)
-        self._response = response.read(y, event, weights, len(inputs.curves), owner, missing == "impute")
+        self._layout, inputs = layout.describe(
+            X, self.grid, linear, time_column, self.preprocessor, type(self).__name__
+        )
         if self._layout.labels and all(isinstance(label, str) for label in getattr(X, "columns", [0])):
             self.feature_names_in_ = np.array(self._layout.labels, dtype=object)
+        self.n_features_in_ = self._layout.width
         return inputs
+
+    def _fit(self, inputs: Inputs, response: Response, groups: Any) -> Self:
+        self._response = response
+        self._fit_rows(inputs, groups)
+        return self
+
+    def _fit_rows(self, inputs: Inputs, groups: Any) -> None:
+        raise NotImplementedError
+
+    def _twin(self) -> Self:
+        """One with the same settings and layout, for other rows or another response."""
+        twin = copy.copy(self)
+        twin._forget()
+        twin.n_features_in_ = self.n_features_in_
+        return twin
+
+    def _parts(self) -> list[Any]:
+        check_is_fitted(self)
+        return getattr(self, "estimators_", [self])
 
     def _settings(self) -> dict[str, Any]:
         """The parameters that `fit` takes, with the grid as X was read."""
@@ -66,11 +86,10 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
     def _fit_model(self, curves: np.ndarray, **arguments: Any) -> None:
         y, event, weights, _ = self._response
         self.model_: Model = functions.fit(curves, y, event=event, weights=weights, **self._settings() | arguments)
-        self.n_features_in_ = self._layout.width
 
     def _read(self, X: Any) -> Inputs:
         check_is_fitted(self)
-        return layout.read(self._layout, X, type(self).__name__)
+        return X if isinstance(X, Inputs) else layout.read(self._layout, X, type(self).__name__)
 
     def _arguments(self, X: Any) -> dict[str, Any]:
         """What the functions take for new rows. A model that drifts also reads `time`."""
@@ -87,177 +106,18 @@ class CurveRegressor(RegressorMixin, BaseEstimator):
             return np.asarray(function.__wrapped__(self.model_, **arguments, **options), float)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return "model_" in vars(self) or "estimators_" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if "estimators_" in vars(self) and name.endswith("_") and hasattr(vars(self)["estimators_"][0], name):
+            raise AttributeError(f"This estimator has a model for each class or response. Use estimators_[k].{name}.")
+        return object.__getattribute__(self, name)
 
     @property
     def grid_(self) -> Any:
         """The curves' positions after preprocessing, or a list of them for several curves."""
         check_is_fitted(self)
         return grids[0] if len(grids := self._layout.model_grids) == 1 else grids
-
-    @property
-    def horizon_(self) -> float:
-        """The τ of the restricted mean, or infinity where the whole mean is estimated."""
-        return float(self.model_.target.horizon)
-
-    @property
-    def censored_share_(self) -> float:
-        """The share of the training rows that were censored."""
-        _, _, weights, event, *_ = self.model_.sample
-        return 0.0 if event is None else float(1 - event[weights > 0].mean())
-
-    def _bandwidths(self) -> np.ndarray:
-        model, width = self.model_, self.model_.link.bandwidth
-        return (
-            width * fitting.link_units(model.index, model.scaling, model.smoother) if model.smoother.adaptive else width
-        )
-
-    @property
-    def bandwidth_(self) -> Any:
-        """In units of the score or the distance; one for each of several indices; None with neighbours."""
-        widths = self._bandwidths()[: self.model_.smoother.n_indices].astype(float)
-        return None if self.model_.smoother.neighbors else widths if len(widths) > 1 else widths.item()
-
-    @property
-    def neighbors_(self) -> int | None:
-        """The number of neighbours, where they set the bandwidth."""
-        return int(self.model_.link.bandwidth[0]) if self.model_.smoother.neighbors else None
-
-    @property
-    def cv_surface_(self) -> np.ndarray:
-        """The criterion, with a row for each candidate. It is no test error, as the index saw the same rows."""
-        return np.asarray(self.model_.choice.errors, float)
-
-    @property
-    def cv_bandwidths_(self) -> np.ndarray:
-        """The bandwidth, or number of neighbours, of each entry of `cv_surface_`."""
-        return np.asarray(self.model_.choice.ladder[..., 0], int if self.model_.smoother.neighbors else float)
-
-    @property
-    def unique_times_(self) -> np.ndarray:
-        """The times at which survival functions are tabulated: the distinct responses, or 512 of them."""
-        times = np.unique(self._response.y)
-        return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_SURVIVAL_TIMES)).round().astype(int)]
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The mean response E[Y ∣ X], or E[min(Y, τ) ∣ X] where the horizon τ is finite.
-
-        Parameters
-        ----------
-        X : table of shape (m, columns)
-            New rows. Labelled columns are matched by grid position and by name.
-
-        Returns
-        -------
-        array of shape (m,)
-            The predictions.
-        """
-        return self._call(functions.predict, self._arguments(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
-        """R² = 1 − Σw(y − ŷ)² / Σw(y − ȳ)². Under censoring y is cut at the horizon, and w includes δ/Ḡ(T−).
-
-        Parameters
-        ----------
-        X, y, event
-            Test rows, in the form that `fit` takes.
-        sample_weight : array of shape (m,), optional
-            Their weights.
-
-        Returns
-        -------
-        float
-            R².
-        """
-        _checks.same_order(X, y=y, sample_weight=sample_weight, event=event)
-        return self._score(self.predict(X), y, sample_weight, event)
-
-    def _score(self, predictions: np.ndarray, y: Any, weights: Any, event: Any) -> float:
-        allow_missing = getattr(self, "missing", None) == "impute"
-        observed = response.read(y, event, weights, len(predictions), type(self).__name__, allow_missing)
-        return response.score(observed, predictions, self.horizon_, self._response)
-
-    def predict_interval(
-        self,
-        X: Any,
-        level: float = 0.95,
-        kind: str = "mean",
-        *,
-        method: str = "default",
-        n_bootstrap: int = 200,
-        random_state: Any = 0,
-        **where: Any,
-    ) -> np.ndarray:
-        """An interval for the mean or for a new observation. `fsim_jax.predict_interval` has the formula.
-
-        Parameters
-        ----------
-        X : table of shape (m, columns)
-            New rows.
-        level : float
-            The chance of covering.
-        kind : {"mean", "observation"}
-            What is to be covered.
-        method : {"default", "bootstrap", "asymptotic"}
-            For the mean: bias-corrected, with the index's error; wild, with refits; or the papers' interval with
-            its variance corrected, which is right only for a known index and a small bandwidth.
-        n_bootstrap, random_state
-            The number of refits, and their seed.
-        **where
-            `time`, for a model that drifts.
-
-        Returns
-        -------
-        array of shape (m, 2)
-            The lower and upper bounds.
-        """
-        options = {"method": method, "n_bootstrap": n_bootstrap, "random_state": random_state}
-        return self._call(functions.predict_interval, self._arguments(X, **where), level=level, kind=kind, **options)
-
-    def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9), **where: Any) -> np.ndarray:
-        """Quantiles of a new response. `fsim_jax.predict_quantiles` has the formula.
-
-        Parameters
-        ----------
-        quantiles : sequence of float
-            The levels.
-        X, **where
-            As in `predict_interval`.
-
-        Returns
-        -------
-        array of shape (m, len(quantiles))
-            They never cross.
-        """
-        return self._call(functions.predict_quantiles, self._arguments(X, **where), quantiles=quantiles)
-
-    @computing()
-    def predict_survival_function(
-        self, X: Any, times: Any = None, *, return_array: bool = False, **where: Any
-    ) -> np.ndarray:
-        """P(Y > t ∣ X) for each curve: the inverse of `predict_quantiles`.
-
-        Parameters
-        ----------
-        times : sequence of float, optional
-            The times t. By default `unique_times_`.
-        return_array : bool
-            Return the table even with no `times`.
-        X, **where
-            As in `predict_interval`.
-
-        Returns
-        -------
-        array
-            With `times` or `return_array`, of shape (m, times), as scikit-survival's metrics take it. Otherwise a
-            callable for each curve.
-        """
-        query, at = self._query(X, **where), self.unique_times_ if times is None else np.asarray(times, float).ravel()
-        _checks.finite("times", at)
-        table = intervals.survival(self.model_, query, at)
-        if times is not None or return_array:
-            return table
-        return np.fromiter((SurvivalFunction(at, row) for row in table), dtype=object, count=len(table))
 
     def facts(self) -> dict[str, Any]:
         """What `summary` says, as plain values.

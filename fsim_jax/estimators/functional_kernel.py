@@ -7,7 +7,8 @@ import numpy as np
 
 from fsim_jax import _checks
 from fsim_jax.core.index import bases, features
-from fsim_jax.estimators.base import CurveRegressor
+from fsim_jax.estimators.layout import Inputs
+from fsim_jax.estimators.regressor import CurveRegressor
 
 _SMOOTHING_BASIS = 20
 
@@ -79,7 +80,11 @@ class FunctionalKernelRegressor(CurveRegressor):
         self
             The fitted estimator.
         """
-        curves, derivative = self._read_training(X, y, event, weights).curves, None
+        inputs = self._read_training(X, y=y, event=event, weights=weights)
+        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), None)
+
+    def _fit_rows(self, inputs: Inputs, groups: Any) -> None:
+        curves, derivative = inputs.curves, None
         grids, share = self._layout.model_grids, self._response.weights
         _checks.one_of("metric", self.metric, ("l2", "derivative", "pca"))
         if self.n_basis is not None and self.metric != "derivative":
@@ -93,7 +98,6 @@ class FunctionalKernelRegressor(CurveRegressor):
             derivative = (_checks.whole_number("derivative", self.derivative), size)
         self._embedding = Embedding(share @ curves / share.sum(), derivative, factors)
         self._fit_model(self._embedding.apply(curves, grids), index=None, n_basis=None, grid=None)
-        return self
 
     def _arguments(self, X: Any) -> dict[str, Any]:
         curves = self._read(X).curves

@@ -1,4 +1,4 @@
-"""The parameters and methods that the two index regressors add to the base."""
+"""The parameters and methods of the estimators that have an index."""
 
 import dataclasses
 from typing import Any
@@ -9,11 +9,13 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import _checks
-from fsim_jax.core import bands, intervals
+from fsim_jax.core import bands, conditional
 from fsim_jax.core.inference import variance
 from fsim_jax.core.model import Query, regression, scores_of
 from fsim_jax.core.numerics.compilation import computing
+from fsim_jax.estimators.base import CurveEstimator, for_each_part
 from fsim_jax.estimators.layout import Inputs
+from fsim_jax.estimators.regressor import CurveRegressor
 
 
 def _level(level: float) -> float:
@@ -21,38 +23,26 @@ def _level(level: float) -> float:
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class IndexMixin(TransformerMixin):
-    """Goes before `CurveRegressor` among a class's bases."""
-
-    index: Any = "auto"
-    n_indices: int | str = 1
+class IndexEstimator(TransformerMixin, CurveEstimator):
     basis: str = "bspline"
-    candidates: Any = None
-    optimizer: Any = None
-    degree: int | None = None
+    n_basis: int | None = None
     linear: Any = None
-    sparsity: Any = None
-    missing: str = "error"
 
-    def _fit_index(self, inputs: Inputs, groups: Any, time: np.ndarray | None = None) -> None:
-        if self.index is None:
-            raise ValueError("index must be a method's name, or θ on the grid. FunctionalKernelRegressor needs none.")
-        names = [name for covariate in self._layout.linear for name in covariate.names]
+    def _fit_index(self, inputs: Inputs, groups: Any, **arguments: Any) -> None:
+        names = inputs.linear_names
         linear = pd.DataFrame(inputs.linear, columns=names, copy=False) if names else None
-        self._fit_model(inputs.curves, linear=linear, time=time, groups=groups)
+        self._fit_model(inputs.curves, linear=linear, groups=groups, **arguments)
         if names:
             self.coef_, self.coef_names_ = bands.linear_coefficients(self.model_), names
-        if self.missing == "impute":
-            (y, _, weights, missing), model = self._response, self.model_
-            query = Query(scores_of(model, inputs.curves), model.clock and model.clock.rescale(time), inputs.linear)
-            with computing():
-                self.imputed_response_ = np.where(missing, regression(model, query), y)
-                self.response_mean_ = bands.response_mean(model, query, weights, ~missing)
 
     @property
     def index_(self) -> np.ndarray:
         """θ on `grid_`, with unit L2 norm and its largest value positive. A row for each of several."""
-        return self.model_.index.theta[:, 0] if self.n_indices_ == 1 else self.model_.index.theta.T
+        theta = self._theta()
+        return theta[:, 0] if theta.shape[1] == 1 else theta.T
+
+    def _theta(self) -> np.ndarray:
+        return np.hstack([part.model_.index.theta for part in self._parts()])
 
     @property
     def n_indices_(self) -> int:
@@ -62,18 +52,11 @@ class IndexMixin(TransformerMixin):
     @property
     def groups_(self) -> np.ndarray:
         """A number for each training row, shared by the rows that were held out together."""
-        model, rows = self.model_, len(self._response.y)
+        model, rows = self._parts()[0].model_, len(self._response.y)
         if model.grouping not in ("given", "recognised"):
             return np.arange(rows)
         labels = model.sample.groups[:rows][slice(None) if model.order is None else np.argsort(model.order)]
         return np.unique(labels, return_inverse=True)[1]
-
-    @property
-    def candidates_(self) -> np.ndarray:
-        """θ on the grid for each row of `cv_surface_`, after a search."""
-        if self.model_.candidates is None:
-            raise AttributeError("candidates_ exists only after a fit with index='grid' or 'refine'.")
-        return self.model_.candidates @ self.model_.features.functions.T
 
     @property
     def coef_standard_errors_(self) -> np.ndarray:
@@ -97,7 +80,7 @@ class IndexMixin(TransformerMixin):
             A column for each index.
         """
         curves = self._read(X).curves
-        return scores_of(self.model_, curves)
+        return np.hstack([scores_of(part.model_, curves) for part in self._parts()])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names for the columns of `transform`.
@@ -112,25 +95,7 @@ class IndexMixin(TransformerMixin):
         array of str
             "score0", "score1", ….
         """
-        check_is_fitted(self)
-        return np.array([f"score{number}" for number in range(self.n_indices_)], dtype=object)
-
-    @computing()
-    def predict_variance(self, X: Any, **where: Any) -> np.ndarray:
-        """The variance of the noise: σ²(z), or σ²(u, z), a local mean of the squared left-out residuals.
-
-        Parameters
-        ----------
-        X, **where
-            As in `predict_interval`.
-
-        Returns
-        -------
-        array of shape (m,)
-            The variances.
-        """
-        query = self._query(X, **where)
-        return intervals.noise_variance(self.model_, query)
+        return np.array([f"score{number}" for number in range(self._theta().shape[1])], dtype=object)
 
     def _link_time(self, rows: int) -> Any:
         """The rescaled time at which a link is read. A model that drifts overrides this."""
@@ -240,3 +205,52 @@ class IndexMixin(TransformerMixin):
         if not hasattr(self, "coef_"):
             raise ValueError("This model has no linear coefficients: it was fitted without linear=.")
         return variance.bounds(self.coef_, variance.normal(_level(level)) * self.coef_standard_errors_, self.coef_)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class IndexRegressor(IndexEstimator, CurveRegressor):
+    index: Any = "auto"
+    n_indices: int | str = 1
+    candidates: Any = None
+    optimizer: Any = None
+    degree: int | None = None
+    sparsity: Any = None
+    missing: str = "error"
+
+    def _fit_rows(self, inputs: Inputs, groups: Any) -> None:
+        if self.index is None:
+            raise ValueError("index must be a method's name, or θ on the grid. FunctionalKernelRegressor needs none.")
+        self._fit_index(inputs, groups, time=inputs.time)
+        if self.missing == "impute":
+            (y, _, weights, missing), model = self._response, self.model_
+            query = Query(
+                scores_of(model, inputs.curves), model.clock and model.clock.rescale(inputs.time), inputs.linear
+            )
+            with computing():
+                self.imputed_response_ = np.where(missing, regression(model, query), y)
+                self.response_mean_ = bands.response_mean(model, query, weights, ~missing)
+
+    @property
+    def candidates_(self) -> np.ndarray:
+        """θ on the grid for each row of `cv_surface_`, after a search."""
+        if self.model_.candidates is None:
+            raise AttributeError("candidates_ exists only after a fit with index='grid' or 'refine'.")
+        return self.model_.candidates @ self.model_.features.functions.T
+
+    @for_each_part
+    @computing()
+    def predict_variance(self, X: Any, **where: Any) -> np.ndarray:
+        """The variance of the noise: σ²(z), or σ²(u, z), a local mean of the squared left-out residuals.
+
+        Parameters
+        ----------
+        X, **where
+            As in `predict_interval`.
+
+        Returns
+        -------
+        array of shape (m,)
+            The variances.
+        """
+        query = self._query(X, **where)
+        return conditional.noise_variance(self.model_, query)

@@ -63,6 +63,11 @@ class Inputs(NamedTuple):
     curves: np.ndarray
     linear: np.ndarray
     time: Any
+    linear_names: list[str]
+
+    def rows(self, chosen: np.ndarray) -> "Inputs":
+        time = None if self.time is None else np.asarray(self.time)[chosen]
+        return self._replace(curves=self.curves[chosen], linear=self.linear[chosen], time=time)
 
 
 def _as_matrix(X: Any, has_named_columns: bool) -> Any:
@@ -232,4 +237,5 @@ def read(layout: Layout, X: Any, owner: str) -> Inputs:
         _encode(covariate, table.iloc[:, column]) for covariate, column in zip(layout.linear, named, strict=False)
     ]
     linear = np.hstack(encoded) if encoded else np.empty((len(curves), 0))
-    return Inputs(curves, linear, None if layout.time_column is None else table.iloc[:, named[-1]])
+    time = None if layout.time_column is None else table.iloc[:, named[-1]]
+    return Inputs(curves, linear, time, [name for covariate in layout.linear for name in covariate.names])

@@ -25,6 +25,9 @@ class Response(NamedTuple):
     def is_censored(self) -> bool:
         return self.event is not None and not self.event[self.weights > 0].all()
 
+    def rows(self, chosen: np.ndarray) -> "Response":
+        return Response(*(None if values is None else values[chosen] for values in self))  # type: ignore[arg-type]
+
 
 def _vector(values: Any, name: str) -> np.ndarray:
     array = check_array(values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=name)
@@ -55,6 +58,7 @@ def read(y: Any, event: Any, weights: Any, rows: int, owner: str, allow_missing:
     _checks.weights("weights", share)
     missing = np.isnan(y) & allow_missing
     if missing.any():
+        _checks.censored_rows_have_times("y", missing, event)
         y, share = np.where(missing, y[missing.argmin()], y), np.where(missing, 0, share)
         event = None if event is None else np.where(missing, True, np.asarray(event))
     _checks.finite("y", y)
@@ -76,13 +80,17 @@ def known_targets(response: Response, horizon: float, training: Response) -> tup
     return y, response.weights * (response.event | (response.y >= horizon)) / uncensored
 
 
-def score(response: Response, predictions: np.ndarray, horizon: float, training: Response) -> float:
+def check_events_given(response: Response, training: Response) -> None:
     if response.event is None and training.event is not None:
         raise ValueError(
             "This model was fitted to censored times, so it cannot be scored without the events. Pass event=, or "
             "give y as a structured array of (event, time), which also passes through cross_val_score and "
             "GridSearchCV."
         )
+
+
+def score(response: Response, predictions: np.ndarray, horizon: float, training: Response) -> float:
+    check_events_given(response, training)
     y, weights = known_targets(response, horizon, training)
     if not weights.any():
         raise ValueError("All the rows to score are censored before the horizon, so there is nothing to score against.")

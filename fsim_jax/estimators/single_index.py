@@ -3,12 +3,11 @@
 import dataclasses
 from typing import Any, Self
 
-from fsim_jax.estimators.base import CurveRegressor
-from fsim_jax.estimators.index_methods import IndexMixin
+from fsim_jax.estimators.index_methods import IndexRegressor
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class SingleIndexRegressor(IndexMixin, CurveRegressor):
+class SingleIndexRegressor(IndexRegressor):
     """Y = βᵀW + r(⟨θ, X⟩) + ε, with the index θ and the link r estimated from the data. The default needs no tuning.
 
     Parameters
@@ -107,5 +106,5 @@ class SingleIndexRegressor(IndexMixin, CurveRegressor):
         self
             The fitted estimator.
         """
-        self._fit_index(self._read_training(X, y, event, weights, groups=groups), groups)
-        return self
+        inputs = self._read_training(X, y=y, event=event, weights=weights, groups=groups)
+        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), groups)

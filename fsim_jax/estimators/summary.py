@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from fsim_jax.core import conditional
 from fsim_jax.core.numerics.constants import SMALL_SAMPLE
 from fsim_jax.core.numerics.status import Status
 from fsim_jax.core.smoothing.bandwidth import UNBOUNDED
@@ -18,21 +20,62 @@ _METHODS = {
 }
 
 
+_LINES = {"binomial": "logistic", "cox": "proportional hazards, log-linear in the score"}
+_CURVES = {"binomial": "free log odds", "cox": "a free log hazard ratio, which may change over follow-up"}
+
+
 def facts_of(estimator: Any) -> dict[str, Any]:
-    model, smoother, observed = estimator.model_, estimator.model_.smoother, estimator._response
-    unbounded = smoother.adaptive & (model.link.bandwidth >= UNBOUNDED)
-    facts = {
+    observed, used = estimator._response, estimator._response.weights > 0
+    facts: dict[str, Any] = {
         "model": type(estimator).__name__,
-        "status": Status(int(model.status)).name.lower(),
         "rows": int(np.count_nonzero(observed.weights)),
         "missing_responses": int(observed.missing.sum()),
         "response_mean": getattr(estimator, "response_mean_", None),
         "curves": [
             {"points": len(g), "from": g.min().item(), "to": g.max().item()} for g in estimator._layout.model_grids
         ],
-        "censored_share": None if observed.event is None else estimator.censored_share_,
+    }
+    if hasattr(estimator, "groups_") and (count := len(np.unique(estimator.groups_[used]))) < used.sum():
+        facts["groups"] = {"count": count, "source": estimator._parts()[0].model_.grouping}
+    if hasattr(estimator, "classes_"):
+        counts = np.bincount(observed.y[used].astype(int), minlength=len(estimator.classes_)).tolist()
+        facts["classes"] = dict(zip(map(str, estimator.classes_), counts, strict=True))
+    if hasattr(estimator, "estimators_"):
+        parts = zip(facts["classes"], estimator.estimators_, strict=True)
+        return facts | {"parts": {name: _of_model(part) for name, part in parts}}
+    return facts | _of_model(estimator)
+
+
+def _of_model(estimator: Any) -> dict[str, Any]:
+    model, event = estimator.model_, estimator._response.event
+    facts = {
+        "status": Status(int(model.status)).name.lower(),
+        "family": model.family,
+        "censored_share": None if event is None else estimator.censored_share_,
+        "horizon": float(model.target.horizon) if np.isfinite(model.target.horizon) else None,
+    }
+    if model.family != "binomial" and np.isfinite(end := conditional.support(model).known_until):
+        facts["end_of_follow_up"] = float(end)
+    if model.family == "gaussian":
+        facts |= _of_regression(estimator)
+    if (evidence := model.evidence) is not None:
+        unit = float(model.scaling.y_scale**2) if model.family == "gaussian" else 0.5
+        errors = [unit * float(error) for error in (evidence.error, evidence.line_error, evidence.constant_error)]
+        choices = {name: bool(getattr(evidence, name)) for name in ("straight", "resists", "signal")}
+        facts["held_out"] = dict(zip(("fit", "line", "constant"), errors, strict=True)) | choices
+    if hasattr(estimator, "coef_"):
+        rows = zip(
+            estimator.coef_names_, estimator.coef_.tolist(), estimator.coef_standard_errors_.tolist(), strict=True
+        )
+        facts["linear"] = [{"name": name, "coef": coef, "standard_error": error} for name, coef, error in rows]
+    return facts
+
+
+def _of_regression(estimator: Any) -> dict[str, Any]:
+    model, smoother, observed = estimator.model_, estimator.model_.smoother, estimator._response
+    unbounded = smoother.adaptive & (model.link.bandwidth >= UNBOUNDED)
+    facts: dict[str, Any] = {
         "censoring": model.censoring if observed.is_censored else None,
-        "horizon": estimator.horizon_ if np.isfinite(estimator.horizon_) else None,
         "link": {
             "kernel": smoother.kernels[0].name,
             "degree": smoother.degree,
@@ -50,23 +93,8 @@ def facts_of(estimator: Any) -> dict[str, Any]:
         "candidates": None if model.candidates is None else len(model.candidates),
     }
     facts["index"] = {"method": model.method, "count": smoother.n_indices, **sizes}
-    used = observed.weights > 0
-    if (count := len(np.unique(estimator.groups_[used]))) < used.sum():
-        facts["groups"] = {"count": count, "source": model.grouping}
     if model.blunders is not None and model.blunders.any():
         facts["blunders"] = np.flatnonzero(model.blunders).tolist()
-    if (evidence := model.evidence) is not None:
-        errors = [
-            float(error * model.scaling.y_scale**2)
-            for error in (evidence.error, evidence.line_error, evidence.constant_error)
-        ]
-        choices = {name: bool(getattr(evidence, name)) for name in ("straight", "resists", "signal")}
-        facts["held_out"] = dict(zip(("fit", "line", "constant"), errors, strict=True)) | choices
-    if hasattr(estimator, "coef_"):
-        rows = zip(
-            estimator.coef_names_, estimator.coef_.tolist(), estimator.coef_standard_errors_.tolist(), strict=True
-        )
-        facts["linear"] = [{"name": name, "coef": coef, "standard_error": error} for name, coef, error in rows]
     if smoother.timed:
         facts["drift"] = {"time_bandwidth": None if unbounded[-1] else estimator.time_bandwidth_, "cv": estimator.cv}
     return facts
@@ -97,6 +125,51 @@ def lines(facts: dict[str, Any], file_rows: Any = None) -> list[tuple[str, str]]
             else "recognised as replicates; pass groups= (--group) to set them"
         )
         rows.append(("Groups", f"{groups['count']:,}, each held out whole, {source}"))
+    if classes := facts.get("classes"):
+        rows.append(("Classes", ", ".join(f"{label} ({count:,})" for label, count in classes.items())))
+    if "parts" not in facts:
+        return rows + _model_lines(facts, file_rows)
+    for name, part in facts["parts"].items():
+        rows += [(f"{name}: {heading.lower()}", text) for heading, text in _model_lines(part, file_rows)]
+    return rows
+
+
+def _model_lines(facts: dict[str, Any], file_rows: Any) -> list[tuple[str, str]]:
+    family, held_out = facts["family"], facts.get("held_out", {})
+    if family == "gaussian":
+        rows = _regression_lines(facts, file_rows)
+    else:
+        rows = [("Link", (_LINES if held_out["straight"] else _CURVES)[family])]
+    if held_out:
+        errors = " {fit:.4g}, where a line has {line:.4g} and a constant {constant:.4g}".format(**held_out)
+        rows.append(("Held out", ("mean squared error" if family == "gaussian" else "log loss") + errors))
+    if held_out and not held_out["signal"]:
+        rows.append(("No signal", "the fit predicts no better than a constant, as far as these rows can show"))
+    if facts["censored_share"] is not None:
+        method = f", handled by the {facts['censoring'].replace('_', ' ')} method" if facts.get("censoring") else ""
+        rows.append(("Censoring", f"{facts['censored_share']:.0%} of rows censored{method}"))
+    rows += [("Estimates", estimand(family, facts["horizon"]))] * (family != "binomial")
+    if (end := facts.get("end_of_follow_up")) is not None:
+        rows.append(
+            ("Follow-up", f"ends at {end:.5g}. A quantile or a bound on Y past that is unknown, and given as infinite")
+        )
+    kept = [term for term in facts.get("linear", []) if term["coef"] or term["standard_error"]]
+    rows += [("Linear", "{name}: {coef:.4g} (standard error {standard_error:.2g})".format(**term)) for term in kept]
+    if dropped := len(facts.get("linear", [])) - len(kept):
+        rows.append(("Linear", f"{dropped} more dropped by the sparsity penalty"))
+    return rows
+
+
+def estimand(family: str, horizon: float | None) -> str:
+    if family == "cox":
+        return "a risk score, the log hazard ratio: higher means sooner"
+    if horizon is None:
+        return "the mean of the response, with no horizon"
+    return f"the restricted mean E[min(Y, {horizon:.5g})]: lifetimes past that horizon count as ending there"
+
+
+def _regression_lines(facts: dict[str, Any], file_rows: Any) -> list[tuple[str, str]]:
+    rows = []
     if blunders := facts.get("blunders"):
         numbers, where = (blunders, "counting from 0") if file_rows is None else (file_rows[blunders], "of the file")
         listed = ", ".join(map(str, numbers[:10])) + f" and {len(blunders) - 10:,} more" * (len(blunders) > 10)
@@ -113,26 +186,15 @@ def lines(facts: dict[str, Any], file_rows: Any = None) -> list[tuple[str, str]]
     else:
         rows.append(("Distance", facts["metric"]))
     rows.append(("Link", _link(facts["link"]) + "; outliers are resisted" * held_out.get("resists", False)))
-    if held_out:
-        errors = "mean squared error {fit:.4g}, where a line has {line:.4g} and a constant {constant:.4g}"
-        rows.append(("Held out", errors.format(**held_out)))
-    if held_out and not held_out["signal"]:
-        rows.append(("No signal", "the fit predicts no better than a constant, as far as these rows can show"))
     if drift := facts.get("drift"):
         width = drift["time_bandwidth"]
         text = "none found" if width is None else f"time bandwidth {width:.3g} of the span, by {drift['cv']} CV"
         rows.append(("Drift", text))
-    if facts["censored_share"] is not None:
-        method = f", handled by the {facts['censoring'].replace('_', ' ')} method" if facts["censoring"] else ""
-        rows.append(("Censoring", f"{facts['censored_share']:.0%} of rows censored{method}"))
-    horizon = facts["horizon"]
-    restricted = f"the restricted mean E[min(Y, {horizon or 0:.5g})]: lifetimes past that horizon count as ending there"
-    rows.append(("Estimates", "the mean of the response, with no horizon" if horizon is None else restricted))
-    kept = [term for term in facts.get("linear", []) if term["coef"] or term["standard_error"]]
-    rows += [("Linear", "{name}: {coef:.4g} (standard error {standard_error:.2g})".format(**term)) for term in kept]
-    if dropped := len(facts.get("linear", [])) - len(kept):
-        rows.append(("Linear", f"{dropped} more dropped by the sparsity penalty"))
     return rows
+
+
+def as_text(figures: pd.DataFrame) -> str:
+    return figures.to_string(float_format="{:.4g}".format, na_rep="")
 
 
 def aligned(rows: list[tuple[str, str]]) -> str:

@@ -11,8 +11,8 @@ from fsim_jax.core import bands
 from fsim_jax.core.bands import DriftTest
 from fsim_jax.core.numerics.compilation import computing
 from fsim_jax.estimators import dates
-from fsim_jax.estimators.base import CurveRegressor
-from fsim_jax.estimators.index_methods import IndexMixin
+from fsim_jax.estimators.index_methods import IndexRegressor
+from fsim_jax.estimators.regressor import refuse_risk_scorers
 from fsim_jax.functions import model as functions
 from fsim_jax.functions.arguments import random_keys
 
@@ -29,7 +29,7 @@ def _read_times(column: Any, time: Any, rows: int) -> tuple[Any, str | None]:
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class TimeVaryingSingleIndexRegressor(IndexMixin, CurveRegressor):
+class TimeVaryingSingleIndexRegressor(IndexRegressor):
     """Y = βᵀW + m(u, ⟨θ, X⟩) + σ(u, ⟨θ, X⟩)·ε, where u is time rescaled to (0, 1].
 
     The default has a bandwidth for each direction, is locally linear, and leaves out blocks of rows. The
@@ -84,10 +84,10 @@ class TimeVaryingSingleIndexRegressor(IndexMixin, CurveRegressor):
         self
             The fitted estimator.
         """
-        inputs = self._read_training(X, y, event, weights, time=time, groups=groups)
+        inputs = self._read_training(X, y=y, event=event, weights=weights, time=time, groups=groups)
         times, self._time_kind = _read_times(inputs.time, time, len(inputs.curves))
-        self._fit_index(inputs, groups, np.arange(len(inputs.curves), dtype=float) if times is None else times)
-        return self
+        inputs = inputs._replace(time=np.arange(len(inputs.curves), dtype=float) if times is None else times)
+        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), groups)
 
     @property
     def time_bandwidth_(self) -> float:
@@ -110,7 +110,7 @@ class TimeVaryingSingleIndexRegressor(IndexMixin, CurveRegressor):
 
     def _arguments(self, X: Any, time: Any = None) -> dict[str, Any]:
         _checks.same_order(X, time=time)
-        curves, linear, column = self._read(X)
+        curves, linear, column, _ = self._read(X)
         return {"X": curves, "linear": linear, "time": self._times(len(curves), time, column)}
 
     def predict(self, X: Any, time: Any = None) -> np.ndarray:
@@ -128,6 +128,7 @@ class TimeVaryingSingleIndexRegressor(IndexMixin, CurveRegressor):
         array of shape (m,)
             The predictions.
         """
+        refuse_risk_scorers()
         return self._call(functions.predict, self._arguments(X, time))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, event: Any = None) -> float:

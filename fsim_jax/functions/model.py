@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from fsim_jax import _checks
-from fsim_jax.core import index_count, intervals
+from fsim_jax.core import conditional, index_count, intervals
 from fsim_jax.core import model as core
 from fsim_jax.core.model import Model, Query
 from fsim_jax.core.numerics.compilation import computing, in_transformation, is_traced, namespace, remembered, to_numpy
@@ -67,7 +67,8 @@ def fit(
     **settings
         The parameters of `SingleIndexRegressor` or, with `time`, of `TimeVaryingSingleIndexRegressor`, except
         `missing`, `preprocessor` and `time_column`. `n_indices="auto"` changes shapes, so it needs a plain call.
-        `index=None` is Nadaraya–Watson on the Euclidean distance between the rows of X.
+        `index=None` is Nadaraya–Watson on the Euclidean distance between the rows of X. `family="binomial"`, for a y
+        of 0 or 1, is the fit of `SingleIndexClassifier`, and `family="cox"` is that of `SingleIndexSurvival`.
 
     Returns
     -------
@@ -163,6 +164,8 @@ def _in_dtype(values: Any, model: Model, query: Query) -> Array:
 def predict(model: Model, X: ArrayLike, *, time: ArrayLike | None = None, linear: ArrayLike | None = None) -> Array:
     """The mean response βᵀW + r̂(⟨θ, X⟩), or the restricted mean E[min(Y, τ)] where the model has a horizon τ.
 
+    For the family "binomial" that is a probability. For "cox" it is a risk score, the log hazard ratio.
+
     Parameters
     ----------
     model : Model
@@ -201,7 +204,8 @@ def predict_interval(
 
     For the mean it is Σlᵢyᵢ ± √(t²·Σlᵢ²eᵢ² + q²·V): lᵢ are local quadratic weights, eᵢ left-out residuals, V the
     error of θ, and t and q the Student and normal quantiles. It always holds the prediction. For an observation it
-    runs between two of `predict_quantiles`, and holds the interval for the mean.
+    runs between two of `predict_quantiles`, and holds the interval for the mean. If the upper one is infinite, the
+    lower one alone has the chance `level` of being passed.
 
     Parameters
     ----------
@@ -224,17 +228,19 @@ def predict_interval(
     array of shape (m, 2)
         The lower and upper bounds.
     """
-    level, keys = _checks.probabilities("level", level).item(), None
+    model, level, keys = _usable(model), _checks.probabilities("level", level).item(), None
     _checks.one_of("kind", kind, ("mean", "observation"))
     _checks.one_of("method", method, ("default", "bootstrap", "asymptotic"))
     if kind == "observation" and method != "default":
         raise ValueError(f"method={method!r} gives an interval for the mean; kind='observation' has only the default.")
+    if model.family != "gaussian" and method != "default":
+        raise ValueError(f"method={method!r} has no use with family={model.family!r}, which has only the default.")
     if method == "bootstrap":
         fewest = int(np.ceil(1 / (1 - level) - 1e-9))
         keys = arguments.random_keys(random_state, _checks.whole_number("n_bootstrap", n_bootstrap, fewest))
-    query = query_of(model := _usable(model), X, time, linear)
+    query = query_of(model, X, time, linear)
     if kind == "observation":
-        return _in_dtype(intervals.observation_interval(model, query, level), model, query)
+        return _in_dtype(conditional.observation_interval(model, query, level), model, query)
     return _in_dtype(intervals.mean_interval(model, query, level, method, keys), model, query)
 
 
@@ -250,6 +256,8 @@ def predict_quantiles(
 ) -> Array:
     """Quantiles r̂(z) + s(z)·Q(p ∣ z) of a new response, with s the residuals' local size and Q their Beran quantile.
 
+    Censored times get the quantiles of a hazard model on the score, if that predicts held-out rows better.
+
     Parameters
     ----------
     quantiles : sequence of float
@@ -260,8 +268,8 @@ def predict_quantiles(
     Returns
     -------
     array of shape (m, len(quantiles))
-        They never cross, and are not negative if no training response is.
+        They never cross, and are not negative if no training response is. One past the end of follow-up is infinite.
     """
     levels = _checks.probabilities("quantiles", quantiles).ravel()
     query = query_of(model := _usable(model), X, time, linear)
-    return _in_dtype(intervals.quantiles(model, query, levels), model, query)
+    return _in_dtype(conditional.quantiles(model, query, levels), model, query)

@@ -12,7 +12,7 @@ from fsim_jax.core.fitting import SEARCHES
 from fsim_jax.core.index.features import BASES
 from fsim_jax.core.index.grid_search import Rule
 from fsim_jax.core.numerics.compilation import namespace
-from fsim_jax.core.response import censoring
+from fsim_jax.core.response import censoring, outcomes
 from fsim_jax.core.smoothing.smoother import Smoother
 from fsim_jax.functions import arguments
 
@@ -24,6 +24,7 @@ _CHOICES = {
     "criterion": ("least_squares", "likelihood"),
     "censoring": censoring.METHODS,
     "cv": ("block", "global", "local"),
+    "family": outcomes.FAMILIES,
 }
 _WORDS = {
     "index": ("auto", *SEARCHES, "pca", "derivative_pca"),
@@ -68,6 +69,7 @@ class Options:
     horizon: Any = "auto"
     time_series: bool = False
     dtype: Any = None
+    family: str = "gaussian"
 
     def word(self, name: str) -> str | None:
         """An option that may be an array, where it is a word."""
@@ -93,7 +95,12 @@ class Options:
         drifts = (self.time_kernel, self.word("time_bandwidth"), self.cv) != ("gaussian", "auto", "block")
         # An eigenfunction of the curves is already the first function of their own basis.
         has_basis &= (method, self.basis, self.n_basis) != ("pca", "pca", None)
+        is_default = (method, self.n_indices, self.degree, self.sparsity) == ("auto", 1, None, None) and not timed
         conflicts = {
+            f"family={self.family!r} has the default index and link, and takes no time, sparsity or censoring": (
+                self.family != "gaussian"
+                and not (is_default and self.has_default_link(timed) and self.censoring == "doubly_robust")
+            ),
             "candidates needs index='grid' or 'refine'": self.candidates is not None and not searches,
             "optimizer needs index='refine'": self.optimizer is not None and method != "refine",
             "n_indices above 1 needs index='auto', 'pca', 'derivative_pca' or as many given indices": (

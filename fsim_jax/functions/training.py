@@ -7,6 +7,7 @@ import numpy as np
 from fsim_jax import _checks
 from fsim_jax.core.fitting import Settings
 from fsim_jax.core.index import line
+from fsim_jax.core.index.features import centre_and_variance
 from fsim_jax.core.index.problem import Sample
 from fsim_jax.core.model import in_time_order
 from fsim_jax.core.numerics import constants, padding
@@ -57,6 +58,13 @@ def _check_response(y: np.ndarray, event: np.ndarray | None, horizon: Any) -> No
             f"horizon={horizon:g} is past the end of follow-up, {y.max():g}, where the data say nothing. Use an "
             "earlier one, or 'auto'."
         )
+
+
+def _check_classes(y: Any, weights: Any, event: Any) -> None:
+    if event is not None:
+        raise ValueError("family='binomial' takes no event.")
+    if not (is_traced(y) or is_traced(weights)) and (found := np.unique(y[weights > 0]).tolist()) != [0, 1]:
+        raise ValueError(f"family='binomial' needs both 0 and 1 in y, and nothing else; found {found[:5]}.")
 
 
 def redundant_columns(linear: np.ndarray) -> np.ndarray:
@@ -122,6 +130,8 @@ def checked(
     share = arguments.checked_weights(weights, len(curves), arguments.float_dtype())
     event = None if event is None else arguments.checked_events(event)
     time = None if time is None else floats(time=time)[0]
+    if options.family == "binomial":
+        _check_classes(y, share, event)
     if not any(map(is_traced, (y, share, event, time, linear, options.horizon))):
         counts = share > 0
         # With nothing censored, the plain fit serves.
@@ -134,7 +144,11 @@ def checked(
         if time is not None and not np.ptp(time[counts]):
             raise ValueError("time is the same in every row, so no drift can be seen. Use SingleIndexRegressor.")
     codes, blunders = None if groups is None else _group_codes(groups, share), None
-    if options.has_default_link(time is not None):
+    if options.family != "gaussian":
+        # Only the order of lifetimes counts, so none is a blunder.
+        event = xp.ones(len(y), bool) if event is None and options.family == "cox" else event
+        share = share if weights is None else screening.truncated(share)
+    elif options.has_default_link(time is not None):
         blunders = screening.blunders(xp.asarray(y), share, constants.BLUNDER_GAP)
         blunders |= time is not None and screening.blunders(xp.asarray(time), share, constants.TIME_GAP)
         share = (share if weights is None else screening.truncated(share)) * ~blunders
@@ -165,8 +179,11 @@ def prepare(options: Options, training: Training, grid: Any) -> tuple[Sample, An
         features, roughness, candidates, grids = basis_options.build(options, curves, linear, weights, grid)
         if time is not None:
             clock, order = in_time_order(time, curves, y, weights, features.centre)
-        settings = settings._replace(candidates=candidates, roughness=roughness)
-        if options.method == "auto" and smoother.adaptive and (smoother.n_indices, smoother.degree) == (1, 1):
+        settings = settings._replace(candidates=candidates, roughness=roughness, family=options.family)
+        is_default = options.method == "auto" and smoother.adaptive and (smoother.n_indices, smoother.degree) == (1, 1)
+        if options.family != "gaussian" and roughness is not None:
+            settings = settings._replace(plain_prior=features.plain_precision(centre_and_variance(curves, weights)[1]))
+        elif is_default and options.family == "gaussian":
             design: Any = (None, lambda coef: features.functions @ coef)
             if len(curves) <= constants.SMALL_SAMPLE:
                 # One more basis function, zero for now, will be the line's index.

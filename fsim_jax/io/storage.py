@@ -14,11 +14,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import __version__
 from fsim_jax.core import fitting, model, selection
-from fsim_jax.core.index import features, problem
+from fsim_jax.core.index import features, problem, scoring
+from fsim_jax.core.inference import hazard
 from fsim_jax.core.response import censoring
 from fsim_jax.core.smoothing import bandwidth, kernels, link, mesh, smoother
-from fsim_jax.estimators import functional_kernel, layout, preprocessing, response, single_index, time_varying
-from fsim_jax.estimators.base import CurveRegressor
+from fsim_jax.estimators import (
+    classifier,
+    functional_kernel,
+    layout,
+    preprocessing,
+    response,
+    single_index,
+    survival,
+    time_varying,
+)
+from fsim_jax.estimators.base import CurveEstimator
 from fsim_jax.io import files, format_1
 
 FORMAT = "fsim_jax model"
@@ -30,7 +40,7 @@ RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (
         *(model.Model, model.Clock, fitting.Index, features.Features, censoring.Target, bandwidth.Choice),
-        *(problem.Sample, problem.Scaling, problem.Estimate, selection.Evidence),
+        *(problem.Sample, problem.Scaling, problem.Estimate, selection.Evidence, hazard.Hazard, scoring.Surface),
         *(link.TabulatedLink, link.PlainLink, mesh.Axis, smoother.Smoother, kernels.Kernel),
         *(layout.Layout, layout.Covariate, response.Response, functional_kernel.Embedding),
     )
@@ -40,13 +50,15 @@ _ESTIMATORS: dict[str, Any] = {
     for estimator in (
         preprocessing.CurveTransformer,
         functional_kernel.FunctionalKernelRegressor,
+        classifier.SingleIndexClassifier,
         single_index.SingleIndexRegressor,
+        survival.SingleIndexSurvival,
         time_varying.TimeVaryingSingleIndexRegressor,
     )
 }
 _PUBLIC = ("model", "n_features_in", "feature_names_in", "coef", "coef_names", "imputed_response", "response_mean")
 ATTRIBUTES = (
-    {field: f"{field}_" for field in (*_PUBLIC, "source", "grid", "input_grid")}
+    {field: f"{field}_" for field in (*_PUBLIC, "classes", "estimators", "source", "grid", "input_grid")}
     | {field: f"_{field}" for field in ("layout", "response", "time_kind", "embedding")}
     | {"output": "_sklearn_output_config"}
 )
@@ -119,7 +131,7 @@ def _decode(node: Any, arrays: Any, record: Callable[[str, dict[str, Any]], Any]
     return node
 
 
-def save(model: CurveRegressor, path: str | os.PathLike[str]) -> None:
+def save(model: CurveEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator. Like any kernel model, it holds its training responses and the curves' basis scores.
 
     Parameters
@@ -129,8 +141,8 @@ def save(model: CurveRegressor, path: str | os.PathLike[str]) -> None:
     path : str or path
         Used exactly as given. An existing file is replaced only by a complete one.
     """
-    if not isinstance(model, CurveRegressor):
-        raise ValueError(f"save takes a fitted fsim_jax regressor; found {type(model).__name__}.")
+    if not isinstance(model, CurveEstimator):
+        raise ValueError(f"save takes a fitted fsim_jax estimator; found {type(model).__name__}.")
     check_is_fitted(model)
     arrays: dict[str, Any] = {}
     description = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": _encode(model, "", arrays)}
@@ -165,6 +177,6 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has the newer model format version {version}, and this release reads up to {VERSION}. "
             "Upgrade fsim_jax."
         )
-    if not (isinstance(found, CurveRegressor) and found.__sklearn_is_fitted__()):
+    if not (isinstance(found, CurveEstimator) and found.__sklearn_is_fitted__()):
         raise ValueError(f"{path} is not an fsim_jax model.")
     return found

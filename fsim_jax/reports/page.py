@@ -3,15 +3,24 @@
 import base64
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fsim_jax import __version__
-from fsim_jax.estimators.evaluation import Comparison
-from fsim_jax.reports import plots
+from fsim_jax.estimators.validation import Validation
+from fsim_jax.reports import plots, validation_plots
+
+
+class Section(NamedTuple):
+    """One response's part of the page."""
+
+    name: str
+    model: Any
+    y: Any
+    validation: Validation
 
 
 def _draw(plot: Callable[..., Axes], *arguments: Any, **options: Any) -> tuple[str, str]:
@@ -22,8 +31,10 @@ def _draw(plot: Callable[..., Axes], *arguments: Any, **options: Any) -> tuple[s
     return title, base64.b64encode(image.getvalue()).decode()
 
 
-def page(model: Any, X: Any, y: Any, event: Any, name: str, summary: list[tuple[str, str]], errors: Comparison) -> str:
-    """`X`, `y` and `event` are the training data, and `name` is the response's."""
+def page(sections: list[Section], X: Any, event: Any, summary: list[tuple[str, str]]) -> str:
+    """`X` and `event` are the training data's."""
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    template = templates.get_template("page.html", globals={"draw": _draw, "plots": plots, "version": __version__})
-    return template.render(model=model, X=X, y=y, event=event, name=name, summary=summary, errors=errors)
+    tools = {"draw": _draw, "plots": plots, "held_out_plots": validation_plots, "version": __version__}
+    return templates.get_template("page.html", globals=tools).render(
+        sections=sections, X=X, event=event, summary=summary
+    )

@@ -15,34 +15,17 @@ from fsim_jax.core.index.bases import by_curve
 from fsim_jax.core.model import Query, linear_part, regression, scores_of
 from fsim_jax.core.numerics.compilation import computing
 from fsim_jax.estimators import response
-from fsim_jax.estimators.base import CurveRegressor
-from fsim_jax.estimators.single_index import SingleIndexRegressor
+from fsim_jax.estimators.index_methods import IndexEstimator
+from fsim_jax.estimators.regressor import CurveRegressor
 from fsim_jax.estimators.time_varying import TimeVaryingSingleIndexRegressor
+from fsim_jax.reports.axes import labelled, thinned
 
-IndexRegressor = SingleIndexRegressor | TimeVaryingSingleIndexRegressor
-
-_MOST_POINTS = 3000
 _MOST_CURVES = 300
 _SCORE = "score ⟨θ, X⟩"
+_LINK_SCALES = {"binomial": "log odds", "cox": "log hazard ratio"}
 
 
-def _axes(ax: Axes | None, x: str, y: str, title: str) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(layout="constrained")[1]
-    # Labels may hold users' column names, where $ is a dollar sign.
-    ax.set_xlabel(x, parse_math=False)
-    ax.set_ylabel(y, parse_math=False)
-    ax.set_title(title, parse_math=False)
-    return ax
-
-
-def _thinned(count: int, most: int) -> slice:
-    return slice(None, None, -(-count // most))
-
-
-def _pieces(model: CurveRegressor, ax: Axes, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pieces(model: IndexEstimator, ax: Axes, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each curve, where it is drawn and its part of the last axis. Several stand side by side, equally tall."""
     grids = model._layout.model_grids
     pieces = [(np.sort(grid), part[..., np.argsort(grid)]) for part, grid in by_curve(values, grids)]
@@ -55,7 +38,7 @@ def _pieces(model: CurveRegressor, ax: Axes, values: np.ndarray) -> list[tuple[n
     ]
 
 
-def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = None) -> Axes:
+def plot_index(model: IndexEstimator, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """θ(t) with its pointwise band.
 
     Parameters
@@ -72,7 +55,7 @@ def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = Non
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    ax = _axes(ax, "grid position", "θ", f"Index, with a {level:.0%} pointwise band")
+    ax = labelled(ax, "grid position", "θ", f"Index, with a {level:.0%} pointwise band")
     bands = model.index_band(level).reshape(model.n_indices_, -1, 2)
     values = np.stack([np.atleast_2d(model.index_), bands[..., 0], bands[..., 1]], axis=1)
     for at, piece in _pieces(model, ax, values):
@@ -85,7 +68,7 @@ def plot_index(model: IndexRegressor, level: float = 0.95, ax: Axes | None = Non
     return ax
 
 
-def _scores(model: IndexRegressor, X: Any) -> np.ndarray:
+def _scores(model: IndexEstimator, X: Any) -> np.ndarray:
     """`transform` as an array, whatever `set_output` says."""
     return scores_of(model.model_, model._read(X).curves)
 
@@ -97,7 +80,7 @@ def _slice(scores: np.ndarray, ends: tuple[float, float], count: int) -> np.ndar
     return along
 
 
-def _at_last_time(model: IndexRegressor, scores: np.ndarray) -> Query:
+def _at_last_time(model: IndexEstimator, scores: np.ndarray) -> Query:
     return Query(scores, np.ones(len(scores)) if model.model_.smoother.timed else None)
 
 
@@ -108,7 +91,7 @@ def _observed(y: Any, event: Any, rows: int) -> response.Response:
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, observed: response.Response) -> None:
     seen = np.ones(len(x), bool) if observed.event is None else observed.event
     shown = np.zeros(len(x), bool)
-    shown[_thinned(len(x), _MOST_POINTS)] = True
+    shown[thinned(len(x))] = True
     shown &= ~observed.missing
     ax.plot(x[shown & seen], y[shown & seen], ".", color="0.35", alpha=0.6, markersize=5, label="observed")
     if not seen.all():
@@ -118,7 +101,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, observed: response.Response
 
 @computing()
 def plot_link(
-    model: IndexRegressor,
+    model: IndexEstimator,
     X: Any,
     y: Any,
     event: Any = None,
@@ -130,7 +113,7 @@ def plot_link(
     """The link and its simultaneous band over the data, less any linear part.
 
     With several indices it is the slice along the first, at the median of the others. A link that drifts is drawn
-    at the last time.
+    at the last time. Log odds and log hazard ratios are drawn over a mark for each row.
 
     Parameters
     ----------
@@ -157,22 +140,27 @@ def plot_link(
         The axes drawn on.
     """
     query, fitted = model._query(X, **where), model.model_
-    along, observed = _at_last_time(model, _slice(query.scores, (0, 1), 200)), _observed(y, event, len(query.scores))
+    along = _at_last_time(model, _slice(query.scores, (0, 1), 200))
     title = "Link" if along.time is None else "Link at the last time"
-    ax = _axes(ax, _SCORE, name, f"{title}, with a {level:.0%} simultaneous band")
-    _scatter(ax, query.scores[:, 0], observed.y - linear_part(fitted, query), observed)
+    ax = labelled(ax, _SCORE, _LINK_SCALES.get(fitted.family, name), f"{title}, with a {level:.0%} simultaneous band")
+    if fitted.family == "gaussian":
+        observed = _observed(y, event, len(query.scores))
+        _scatter(ax, query.scores[:, 0], observed.y - linear_part(fitted, query), observed)
+    else:
+        shown = query.scores[thinned(len(query.scores)), 0]
+        ax.plot(shown, np.full(len(shown), 0.02), "|", color="0.35", alpha=0.4, transform=ax.get_xaxis_transform())
     ax.plot(along.scores[:, 0], regression(fitted, along), color="C0")
     limits, band = ax.get_ylim(), bands.link_band(fitted, along, _checks.probabilities("level", level).item())
     ax.fill_between(along.scores[:, 0], *band.T, color="C0", alpha=0.2, linewidth=0)
     ax.set_ylim(limits)
-    if np.isfinite(model.horizon_):
+    if fitted.family == "gaussian" and np.isfinite(model.horizon_):
         ax.axhline(model.horizon_, color="0.6", linestyle=":")
         ax.annotate("horizon", (0.01, model.horizon_), xycoords=ax.get_yaxis_transform(), va="bottom", color="0.4")
     return ax
 
 
 @computing()
-def plot_link_surface(model: IndexRegressor, X: Any, ax: Axes | None = None, name: str = "response") -> Axes:
+def plot_link_surface(model: IndexEstimator, X: Any, ax: Axes | None = None, name: str = "response") -> Axes:
     """The link over the first two scores, where there are data. A third is at its median, and time at its last.
 
     Parameters
@@ -194,9 +182,9 @@ def plot_link_surface(model: IndexRegressor, X: Any, ax: Axes | None = None, nam
     if model.n_indices_ < 2:
         raise ValueError("plot_link_surface needs a model with two or three indices. Use plot_link for one.")
     scores = _scores(model, X)
-    scores = scores[_thinned(len(scores), _MOST_POINTS)]
+    scores = scores[thinned(len(scores))]
     scores[:, 2:] = np.median(scores[:, 2:], axis=0)
-    ax = _axes(ax, "first score", "second score", "The link in two scores")
+    ax = labelled(ax, "first score", "second score", "The link in two scores")
     drawn = ax.scatter(scores[:, 0], scores[:, 1], 16, regression(model.model_, _at_last_time(model, scores)))
     ax.figure.colorbar(drawn, ax=ax).set_label(name, parse_math=False)
     return ax
@@ -239,8 +227,8 @@ def plot_quantiles(
         The axes drawn on.
     """
     fitted, predicted = model.predict(X, **where), model.predict_quantiles(X, quantiles, **where)
-    ax = _axes(ax, "fitted value", name, "Quantiles of a new response")
-    observed, shown = _observed(y, event, len(fitted)), _thinned(len(fitted), _MOST_POINTS)
+    ax = labelled(ax, "fitted value", name, "Quantiles of a new response")
+    observed, shown = _observed(y, event, len(fitted)), thinned(len(fitted))
     _scatter(ax, fitted, observed.y, observed)
     for level, column in zip(np.ravel(quantiles), predicted.T, strict=True):
         ax.plot(fitted[shown], column[shown], "_", markersize=4, label=f"{100 * level:g}% quantile")
@@ -266,13 +254,13 @@ def plot_cv(model: Any, ax: Axes | None = None) -> Axes:
     surface, settings = model.cv_surface_, model.cv_bandwidths_
     label = "bandwidth" if model.neighbors_ is None else "neighbours"
     if len(surface) > 1:
-        ax = _axes(ax, f"{label}: place in the list tried", "candidate, by rank", "Cross-validation surface")
-        ranked = surface[np.argsort(surface.min(axis=1))][_thinned(len(surface), _MOST_POINTS)]
+        ax = labelled(ax, f"{label}: place in the list tried", "candidate, by rank", "Cross-validation surface")
+        ranked = surface[np.argsort(surface.min(axis=1))][thinned(len(surface))]
         extent = (0.5, surface.shape[1] + 0.5, len(surface), 0)
         image = ax.imshow(ranked, aspect="auto", interpolation="nearest", extent=extent)
         ax.figure.colorbar(image, ax=ax, label="criterion")
         return ax
-    ax = _axes(ax, label, "leave-out criterion", "Cross-validation of the link")
+    ax = labelled(ax, label, "leave-out criterion", "Cross-validation of the link")
     widths, place = np.unique(settings[0], return_inverse=True)
     errors = np.array([surface[0][place == i].min() for i in range(len(widths))])
     straight = widths > 1e4 * widths[0]
@@ -316,7 +304,7 @@ def plot_residuals(
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    ax = _axes(ax, "fitted value", "residual", "Residuals")
+    ax = labelled(ax, "fitted value", "residual", "Residuals")
     _scatter(ax, *_residuals(model, X, y, event, where))
     ax.axhline(0, color="C0")
     return ax
@@ -350,15 +338,15 @@ def plot_qq(model: CurveRegressor, X: Any, y: Any, event: Any = None, ax: Axes |
     order = np.argsort(residuals)
     order = order[weights[order] > 0]
     shares = weights[order] / weights.sum()
-    normal, shown = ndtri(np.cumsum(shares) - shares / 2), _thinned(len(order), _MOST_POINTS)
-    ax = _axes(ax, "normal quantile", "residual", "Normal Q-Q plot")
+    normal, shown = ndtri(np.cumsum(shares) - shares / 2), thinned(len(order))
+    ax = labelled(ax, "normal quantile", "residual", "Normal Q-Q plot")
     ax.plot(normal[shown], residuals[order][shown], ".", color="0.35")
     low, high = np.interp([-0.6745, 0.6745], normal, residuals[order])
     ax.axline((0, (low + high) / 2), slope=(high - low) / 1.349, color="C0")
     return ax
 
 
-def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
+def plot_curves(model: IndexEstimator, X: Any, ax: Axes | None = None) -> Axes:
     """The curves as the model sees them, coloured by their first score.
 
     Parameters
@@ -376,9 +364,9 @@ def plot_curves(model: IndexRegressor, X: Any, ax: Axes | None = None) -> Axes:
         The axes drawn on.
     """
     curves = model._read(X).curves
-    curves = curves[_thinned(len(curves), _MOST_CURVES)]
+    curves = curves[thinned(len(curves), _MOST_CURVES)]
     scores = scores_of(model.model_, curves)[:, 0]
-    ax = _axes(ax, "grid position", "X", "Curves, coloured by score")
+    ax = labelled(ax, "grid position", "X", "Curves, coloured by score")
     for at, piece in _pieces(model, ax, curves):
         lines = [np.column_stack([at, curve]) for curve in piece]
         drawn = ax.add_collection(LineCollection(lines, array=scores, linewidths=0.7, alpha=0.8))
@@ -416,7 +404,7 @@ def plot_drift(model: TimeVaryingSingleIndexRegressor, X: Any, ax: Axes | None =
     """
     times = np.linspace(0, 1, 60)
     scores, values = _drift_table(model, X, times)
-    ax = _axes(ax, "rescaled time u", _SCORE, "The link over time")
+    ax = labelled(ax, "rescaled time u", _SCORE, "The link over time")
     drawn = ax.pcolormesh(times, scores, values.T, shading="gouraud")
     ax.figure.colorbar(drawn, ax=ax).set_label(name, parse_math=False)
     return ax
@@ -451,7 +439,7 @@ def plot_drift_slices(
     """
     times = np.atleast_1d(np.asarray(u, float))
     scores, values = _drift_table(model, X, times)
-    ax = _axes(ax, _SCORE, name, "The link at several times")
+    ax = labelled(ax, _SCORE, name, "The link at several times")
     for time, row in zip(times, values, strict=True):
         ax.plot(scores, row, color=colormaps["viridis"](0.9 * time), label=f"u = {time:g}")
     ax.legend(fontsize="small")

@@ -8,10 +8,13 @@ import numpy as np
 from jaxtyping import Array
 
 from fsim_jax import _checks
-from fsim_jax.core import bands
+from fsim_jax.core import bands, conditional
 from fsim_jax.core.model import Model, scores_of
+from fsim_jax.core.numerics.compilation import namespace
+from fsim_jax.estimators.classifier import SingleIndexClassifier
 from fsim_jax.estimators.functional_kernel import FunctionalKernelRegressor
 from fsim_jax.estimators.single_index import SingleIndexRegressor
+from fsim_jax.estimators.survival import SingleIndexSurvival
 from fsim_jax.estimators.time_varying import TimeVaryingSingleIndexRegressor
 from fsim_jax.functions import model as functions
 from fsim_jax.functions.options import Options
@@ -24,14 +27,25 @@ _MODELS = {
     "single_index": SingleIndexRegressor,
     "time_varying": TimeVaryingSingleIndexRegressor,
     "functional_kernel": FunctionalKernelRegressor,
+    "survival": SingleIndexSurvival,
+    "classifier": SingleIndexClassifier,
 }
-_MEASURES = ("error", "coverage", "observation", "quantiles")
+_FAMILY_MEASURES = {"binomial": ("error", "coverage"), "cox": ("error", "observation", "quantiles", "survival")}
+_MEASURES = ("error", "coverage", "observation", "quantiles", "survival")
 _DRAWS = 99
 _DEFAULT_KEYS = ("measure", "uncensored", "drift", "n_curves", *vars(Options()))
 
 
 def _forecasts(model: Model, new: dict[str, Any], measure: tuple[str, ...], interval: str = "default") -> Numbers:
-    found = {"mean": functions.predict(model, **new), "horizon": model.target.horizon}
+    predicted = functions.predict(model, **new)
+    found = {"probability" if model.family == "binomial" else "mean": predicted, "horizon": model.target.horizon}
+    if model.family == "cox":
+        found["mean"] = conditional.restricted_mean(model, functions.query_of(model, **new), model.target.horizon)
+    if "survival" in measure:
+        xp, (_, y, weights, *_) = namespace(), model.sample
+        times = xp.nanquantile(xp.where(weights > 0, y, np.nan), np.linspace(0.1, 0.9, 9))
+        alive = xp.exp(-conditional.cumulative_hazard(model, functions.query_of(model, **new), times))
+        found |= {"times": times, "survival": alive, "risk": predicted if model.family == "cox" else -predicted}
     if "coverage" in measure:
         found["interval"] = functions.predict_interval(model, level=LEVEL, method=interval, **new)
     if "observation" in measure:
@@ -39,6 +53,16 @@ def _forecasts(model: Model, new: dict[str, Any], measure: tuple[str, ...], inte
     if "quantiles" in measure:
         found["quantiles"] = functions.predict_quantiles(model, quantiles=QUANTILES, **new)
     return found
+
+
+def _classes(replicate: Replicate) -> Any:
+    """A study's class is whether the response is positive."""
+    return (replicate.lifetimes > 0).astype(replicate.y.dtype)
+
+
+def _check_measures(measure: tuple[str, ...], family: str | None, of_mean: tuple[str, ...]) -> None:
+    for name in measure:
+        _checks.one_of("measure", name, _FAMILY_MEASURES.get(family or "", of_mean))
 
 
 def _grids(replicate: Replicate, n_curves: int) -> list[np.ndarray]:
@@ -61,6 +85,8 @@ def _default(
     new["time"] = replicate.new_time if drift else None
     if settings.get("n_basis"):
         settings["n_basis"] = min(settings["n_basis"], len(grids[0]))
+    if settings.get("family") == "binomial":
+        y, event = _classes(replicate), None
     model = functions.fit(y=y, grid=grids, weights=replicate.observed, event=event, **own, **settings)  # type: ignore[arg-type]
     found = _forecasts(model, new, measure) | {"scores": scores_of(model, replicate.new_curves)[:, 0]}
     if "drift_test" in measure:
@@ -80,8 +106,7 @@ def _default(
 def _check_default(measure: tuple[str, ...] = (), drift: bool = False, **settings: Any) -> None:
     for name in settings:
         _checks.one_of("An option of the default", name, _DEFAULT_KEYS)
-    for name in measure:
-        _checks.one_of("measure", name, (*_MEASURES, "statistic", "drift_test", "bootstrap"))
+    _check_measures(measure, settings.get("family"), (*_MEASURES, "statistic", "drift_test", "bootstrap"))
     if "drift_test" in measure and not drift:
         raise ValueError("The measure 'drift_test' needs drift = true.")
     options = Options(**{name: value for name, value in settings.items() if hasattr(Options, name)})
@@ -108,7 +133,10 @@ def _estimator(
         settings["missing"] = "impute"
     fitted, numbers = _MODELS[model](**settings | parameters), Numbers()
     times, where = ({"time": time} if model == "time_varying" else {} for time in (replicate.time, replicate.new_time))
-    fitted.fit(X, np.where(replicate.observed, replicate.y, np.nan), event=replicate.event, **times)
+    if model == "classifier":
+        fitted.fit(X, _classes(replicate))
+    else:
+        fitted.fit(X, np.where(replicate.observed, replicate.y, np.nan), event=replicate.event, **times)
     if parameters.get("n_indices") == "auto":
         numbers |= {f"chose_{count}": float(fitted.n_indices_ == count) for count in (1, 2, 3)}
     if hasattr(fitted, "response_mean_"):
@@ -122,8 +150,7 @@ def _check_estimator(
 ) -> None:
     _checks.one_of("model", model, _MODELS)
     _checks.one_of("interval", interval, ("default", "asymptotic", "bootstrap"))
-    for name in measure:
-        _checks.one_of("measure", name, _MEASURES)
+    _check_measures(measure, {"survival": "cox", "classifier": "binomial"}.get(model), _MEASURES)
     for name in parameters:
         _checks.one_of(f"A parameter of {model}", name, [*_MODELS[model]().get_params(), "n_curves"])
 

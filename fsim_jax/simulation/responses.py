@@ -6,12 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float
 from scipy.special import ndtri
 
 from fsim_jax import _checks
 
-NOISES = ("normal", "skewed")
+_FROM_NORMAL: dict[str, Callable[[Array], Array]] = {
+    "normal": lambda z: z,
+    "skewed": lambda z: -log_ndtr(-z) - 1,
+    "logistic": lambda z: (log_ndtr(z) - log_ndtr(-z)) * 3**0.5 / np.pi,
+    "gumbel": lambda z: (jnp.log(-log_ndtr(-z)) + np.euler_gamma) * 6**0.5 / np.pi,
+}
+NOISES = tuple(_FROM_NORMAL)
 _QUADRATURE_NODES = 512
 
 LINKS: dict[str, Callable[..., Array]] = {
@@ -74,8 +81,9 @@ def noise(key: Array, n: int, kind: str = "normal", autocorrelation: float = 0.0
         A random key.
     n : int
         The number of errors.
-    kind : {"normal", "skewed"}, default "normal"
-        The series itself, or :math:`-\log \Phi(-Z_i) - 1`, which is exponential less 1.
+    kind : {"normal", "skewed", "logistic", "gumbel"}, default "normal"
+        The series itself, or its quantiles in another law. "skewed" is exponential less 1. Under "logistic" the sign
+        of the response follows a logistic model, and under "gumbel" its hazards are proportional.
     autocorrelation : float, default 0
         The coefficient :math:`\rho`, strictly between −1 and 1.
 
@@ -94,13 +102,14 @@ def noise(key: Array, n: int, kind: str = "normal", autocorrelation: float = 0.0
             return autocorrelation * previous + (1 - autocorrelation**2) ** 0.5 * shock, previous
 
         values = lax.scan(advance, values[0], jnp.roll(values, -1))[1]
-    return values if kind == "normal" else -jax.scipy.special.log_ndtr(-values) - 1
+    return _FROM_NORMAL[kind](values)
 
 
 def noise_nodes(kind: str) -> np.ndarray:
     """Equally likely values of the noise, for integrals over it."""
     levels = (np.arange(_QUADRATURE_NODES) + 0.5) / _QUADRATURE_NODES
-    nodes = ndtri(levels) if kind == "normal" else -np.log1p(-levels)
+    with jax.ensure_compile_time_eval():
+        nodes = np.asarray(_FROM_NORMAL[kind](jnp.asarray(ndtri(levels))))
     return nodes - nodes.mean()
 
 

@@ -271,3 +271,10 @@ def restricted_mean(truth: Truth, horizon: Array, noise: str) -> Array:
     """E[min(Y, horizon)] at each row."""
     values = truth.mean[:, None] + truth.scale[:, None] * responses.noise_nodes(noise)[None]
     return truth.mean - jnp.maximum(values - horizon, 0).mean(axis=1)
+
+
+def chance_above(truth: Truth, limits: Array, noise: str) -> Array:
+    """P(Y > limit), with a row for each row and a column for each limit."""
+    nodes = responses.noise_nodes(noise)
+    standardised = (limits[None] - truth.mean[:, None]) / truth.scale[:, None]
+    return jnp.interp(standardised, nodes, 1 - (np.arange(len(nodes)) + 0.5) / len(nodes))

@@ -33,6 +33,19 @@ def score_forecasts(
     truth, scores, central = target(replicate.new_truth), replicate.new_truth.scores, replicate.central
     halves = {"low": scores[:, 0] <= 0, "high": scores[:, 0] > 0}
     numbers = dict(found.get("numbers", {}))
+    if "probability" in found:
+        chance = scenario.chance_above(replicate.new_truth, jnp.zeros(1), cell.noise)[:, 0]
+        numbers["log_loss"] = -jnp.log(
+            jnp.where(replicate.new_y > 0, found["probability"], 1 - found["probability"])
+        ).mean()
+        found, truth = found | {"mean": found["probability"]}, chance
+    if "survival" in found:
+        alive = scenario.chance_above(replicate.new_truth, found["times"], cell.noise)
+        numbers["survival_error"] = jnp.abs(found["survival"] - alive).mean()
+        pairs = jnp.sign(found["risk"][:, None] - found["risk"][None]) * (
+            replicate.new_y[:, None] < replicate.new_y[None]
+        )
+        numbers["concordance"] = 0.5 + pairs.sum() / (len(pairs) * (len(pairs) - 1))
     if "error" in measure:
         errors = found["mean"] - truth
         numbers |= {"error": jnp.mean(errors**2), "mean_error": errors.mean()}
@@ -56,7 +69,9 @@ def score_forecasts(
         numbers["statistic"] = 1.959964 * (found["first"].mean() - first) / (jnp.diff(found["first"])[0] / 2)
     if "observation" in measure:
         numbers["observation_coverage"] = _covers(found["observation"], replicate.new_y).mean(dtype=float)
-        numbers["observation_length"] = jnp.diff(found["observation"]).mean()
+        # An upper bound past the end of follow-up is infinite, and counts as that end.
+        bounds = jnp.where(jnp.isinf(found["observation"]), replicate.y.max(), found["observation"])
+        numbers["observation_length"] = jnp.diff(bounds).mean()
     if "quantiles" in measure:
         for (name, half), (column, level) in itertools.product(halves.items(), enumerate(QUANTILES)):
             numbers[f"below_q{100 * level:.0f}_{name}"] = _mean(replicate.new_y <= found["quantiles"][:, column], half)

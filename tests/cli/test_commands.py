@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import fsim_jax as fj
 from fsim_jax.cli import device_check, run
 from fsim_jax.core.numerics import devices
-from fsim_jax.estimators.evaluation import Comparison
+from fsim_jax.estimators.validation import Validation
 from fsim_jax.reports import page
 from tests import samples
 
@@ -69,7 +69,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
     errors, html = facts["cross_validation"], (tmp_path / "r.html").read_text(encoding="utf-8")
     assert 0.03 < errors["model"] < errors["linear"] < errors["constant"]
     assert facts["censored_share"] == pytest.approx(1 - event.mean())
-    assert html.count("src=") == html.count('src="data:image/png') == 7
+    assert html.count("src=") == html.count('src="data:image/png') == 9
     assert "<b>" not in html
     assert "&lt;b&gt;$\\x$" in html
 
@@ -77,17 +77,55 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
 @pytest.mark.parametrize(
     ("errors", "verdict"),
     [
-        ((3, 1, 2), "does not predict better than a constant"),
-        ((1, 1.05, 2), "about equally well"),
-        ((1, 0.5, 2), "is 2 times the linear baseline's, so the baseline predicts better"),
+        ((3, 1, 1.5, 2), "does not predict better than a constant"),
+        ((1, 1.5, 1.02, 2), "and ridge, the better linear method, predict about equally well"),
+        ((1, 0.5, 0.7, 2), "is 2 times that of PLS, the better linear method, so PLS predicts better"),
     ],
 )
 def test_the_report_judges_the_errors_and_shows_drift_and_a_second_index(errors, verdict, monkeypatch):
     monkeypatch.setattr(page, "_draw", lambda plot, *_, **__: (plot.__name__, ""))
-    model = SimpleNamespace(n_indices_=2, drift_test=None)
-    text = " ".join(page.page(model, None, None, None, "y", [], Comparison("5 folds", *errors)).split())
+    figures = pd.DataFrame({"RMSECV": errors, "RPD": 1.0}, ["model", "PLS", "ridge", "constant"])
+    section = page.Section(
+        "y", SimpleNamespace(n_indices_=2, drift_test=None), None, Validation("5 folds", figures, None, None)
+    )
+    text = " ".join(page.page([section], None, None, []).split())
     assert verdict in text
-    assert re.findall(r'alt="plot_(\w+)"', text)[1:6] == ["link", "drift", "drift_slices", "link_surface", "curves"]
+    assert re.findall(r'alt="plot_(\w+)"', text)[-5:] == ["link", "drift", "drift_slices", "link_surface", "curves"]
+
+
+def test_a_text_response_is_classified_reported_and_saved(fsim, tmp_path):
+    labels = np.where(DATA.y > 0, "<b>$\\x$", "=low")
+    samples.frame(DATA.X, kind=labels, code=(DATA.y > 0) + 1).to_csv("kinds.csv", index=False)
+    facts = json.loads(fsim("fit kinds.csv --response kind --out m.npz --report r.html --cv 5 --json").out)
+    assert facts["cross_validation"]["figures"][0]["AUC"] > 0.95
+    html = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<b>" not in html
+    assert all(title in html for title in ("ROC curve", "Calibration", "Each true class is a row"))
+    result = printed(fsim("predict m.npz kinds.csv --level 0.9"))
+    assert (result["prediction"].str.lstrip("'") == labels).mean() > 0.85
+    assert result["probability_=low"].between(result["lower_=low"], result["upper_=low"]).all()
+    assert "Classes 1 (" in " ".join(fsim("fit kinds.csv --response code --classify").out.split())
+    assert "--degree has no use" in fsim("fit kinds.csv --response kind --degree 0", status=1).err
+    samples.frame(DATA.X, kind=["Yes", "no", "yes", "no", "no"] * 50).to_csv("kinds.csv", index=False)
+    assert "differ only in letter case" in fsim("fit kinds.csv --response kind", status=1).err
+
+
+def test_lifetimes_between_two_dates_with_status_codes(fsim, tmp_path):
+    days, event = samples.censored(np.exp(DATA.y + 3), scale=50)
+    days, start = np.ceil(days), pd.date_range("2020-01-01", periods=250)
+    end, status = start + pd.to_timedelta(days, "D"), np.where(event, "dead", ["alive", "lost"] * 125)
+    samples.frame(DATA.X, start=start, end=end, status=status, died=end.where(event)).to_csv("cohort.csv", index=False)
+    command = "fit cohort.csv --start start --event status --model survival --response"
+    assert "Its codes are alive, dead, lost" in fsim(command, "end", status=1).err
+    for missing in ("error", "drop", "impute"):
+        assert "every censored row" in fsim(command, "died --event-value dead --missing", missing, status=1).err
+    assert "concordance" in fsim(command, "end --event-value dead --out m.npz --report r.html --cv 5").out
+    assert "Kaplan–Meier curves by predicted risk" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    model, result = fj.SingleIndexSurvival().fit(DATA.X, days, event=event), printed(fsim("predict m.npz cohort.csv"))
+    assert_allclose(
+        result[["prediction", "median"]], np.c_[model.predict(DATA.X), model.predict_median(DATA.X)], atol=1e-6
+    )
+    assert "is before 'end'" in fsim("fit cohort.csv --start end --response start", status=1).err
 
 
 def test_missing_responses_are_left_out_only_on_request(fsim):

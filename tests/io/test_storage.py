@@ -64,7 +64,7 @@ def test_stored_models_open_whole(path, tmp_path):
     assert_allclose(model.predict(X, **where), expected.pop("predict"), rtol=0, atol=1e-7)
     interval = model.predict_interval(X, **where)
     assert samples.covered(interval, model.predict(X, **where)).all()
-    assert np.isfinite(model.predict_interval(X, kind="observation", **where)).all()
+    assert np.all(np.diff(model.predict_interval(X, kind="observation", **where)) > 0)
     assert np.all((np.diff(interval) > 0) & (np.diff(interval) < 20 * np.diff(expected.pop("interval"))))
     for name, value in expected.items():
         assert_allclose(getattr(model, name), value, rtol=1e-6, err_msg=name)

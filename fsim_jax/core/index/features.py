@@ -32,6 +32,11 @@ class Features(NamedTuple):
         gram = self.functions.T @ (self.quadrature[:, None] * self.functions)
         return abs(((coef @ gram) * coef).sum(axis=-1)) ** 0.5
 
+    def plain_precision(self, variance: Any) -> Any:
+        """The ridge penalty of a regression on the curves' standardised values, for the coefficients."""
+        effects = self.quadrature[:, None] * self.functions
+        return effects.T @ (variance[:, None] * effects)
+
     def linear_columns(self, linear: Any) -> Any:
         return (linear - self.linear_centre[None]) / self.linear_scale[None]
 

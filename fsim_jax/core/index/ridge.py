@@ -16,11 +16,11 @@ DEVIANCE_MARGIN = 1e-6
 
 
 class NormalEquations(NamedTuple):
-    """Of a regression of y on J: JᵀJ, Jᵀy and yᵀy."""
+    """Of a regression of y on J: JᵀJ, Jᵀy and yᵀy. A likelihood's noise has a variance of 1, so it needs no yᵀy."""
 
     gram: Float[Array, "p p"]
     cross: Float[Array, " p"]
-    total: Array
+    total: Any
 
 
 class Ridge(NamedTuple):
@@ -53,13 +53,17 @@ def _under_prior(normal: NormalEquations, scales: Array, prior: Array, rows: Arr
     def deviance(log_penalty: Array) -> Array:
         penalty = jnp.exp(log_penalty)[:, None]
         kept = penalty / (values[None] + penalty)
-        floor, spent = 100 * eps * normal.total + eps**2, (1 - kept).sum(axis=1)
-        penalised = jnp.maximum(normal.total - (kept / penalty) @ rotated**2, floor)
-        squares = jnp.maximum(penalised - (kept**2 / penalty) @ rotated**2, floor)
-        marginal = rows * jnp.log(penalised / rows) - jnp.log(kept).sum(axis=1)
+        explained, shrunk = (kept / penalty) @ rotated**2, (kept**2 / penalty) @ rotated**2
+        unspent = 1 - constants.CAUTION * (1 - kept).sum(axis=1) / rows
+        if normal.total is None:
+            marginal, predictive = -explained, -explained - shrunk - 2 * rows * jnp.log(jnp.maximum(unspent, 0.1))
+        else:
+            floor = 100 * eps * normal.total + eps**2
+            penalised = jnp.maximum(normal.total - explained, floor)
+            marginal = rows * jnp.log(penalised / rows)
+            predictive = rows * jnp.log(jnp.maximum(penalised - shrunk, floor) / rows / jnp.maximum(unspent, 0.1) ** 2)
         # The likelihood is steady but trusts the prior's shape. Generalised CV is noisy but trusts nothing.
-        unspent = 1 - constants.CAUTION * spent / rows
-        predictive = rows * jnp.log(squares / rows / jnp.maximum(unspent, 0.1) ** 2)
+        marginal -= jnp.log(kept).sum(axis=1)
         mixed = (1 - constants.PREDICTIVE_SHARE) * marginal + constants.PREDICTIVE_SHARE * predictive
         # Near interpolation neither can tell noise from signal.
         return jnp.where(unspent > 0.1, mixed, jnp.inf)
@@ -74,21 +78,41 @@ def _under_prior(normal: NormalEquations, scales: Array, prior: Array, rows: Arr
     )
 
 
+def _under_each(normal: NormalEquations, scales: Array, rows: Array) -> Ridge:
+    numbers = 8 * len(normal.gram) * (64 + len(normal.gram))
+    return map_over(
+        lambda prior: _under_prior(normal, scales, prior, rows), jnp.arange(len(scales), dtype=jnp.int32), numbers
+    )
+
+
+def averaged_ridge(
+    normal: NormalEquations, scales: Float[Array, "priors p"], plain: Float[Array, "p p"], rows: Array
+) -> Array:
+    """The coefficients, averaged by belief over the priors and over one more, whose precision is `plain`."""
+    values, vectors = eigh(plain)
+    root = vectors * divide(1, jnp.sqrt(jnp.where(values > 1e-10 * values[-1], values, 0)))[None]
+    rotated = NormalEquations(root.T @ normal.gram @ root, normal.cross @ root, normal.total)
+    smooth, own = (
+        _under_each(normal, scales, rows),
+        _under_prior(rotated, jnp.ones_like(scales[:1]), jnp.int32(0), rows),
+    )
+    # The smooth priors resemble each other, so together they count as much as the plain one.
+    belief = nn.softmax(jnp.append(-smooth.deviance / 2 - jnp.log(len(scales)), -own.deviance / 2))
+    return belief @ jnp.vstack([smooth.coef, (root @ own.coef)[None]])
+
+
 def best_ridge(
     normal: NormalEquations, scales: Float[Array, "priors p"], rows: Array, prior: Any = 0, tune: Any = True
 ) -> Ridge:
     """The ridge fit under the likeliest prior or, without `tune`, under the given one."""
 
-    def under(prior: Array) -> Ridge:
-        return _under_prior(normal, scales, prior, rows)
-
     def likeliest() -> Ridge:
-        trials = map_over(
-            under, jnp.arange(len(scales), dtype=jnp.int32), 8 * len(normal.gram) * (64 + len(normal.gram))
-        )
+        trials = _under_each(normal, scales, rows)
         return take_rows(trials, first_minimum(trials.deviance, DEVIANCE_MARGIN))
 
-    best = when(len(scales) > 1 and tune, likeliest, lambda: under(jnp.asarray(prior, jnp.int32)))
+    best = when(
+        len(scales) > 1 and tune, likeliest, lambda: _under_prior(normal, scales, jnp.asarray(prior, jnp.int32), rows)
+    )
     zeros = jnp.zeros_like(normal.cross)
     nothing = Ridge(zeros, zeros + 1, jnp.full((), jnp.inf, zeros.dtype), best.prior, zeros.sum(), 0 * normal.gram)
     return pick(best.deviance < jnp.inf, best, nothing)

@@ -201,7 +201,7 @@ def _coefficient_covariance(
 
 
 @needs_float64
-@step("smoother", "index", "corrected")
+@step("smoother", "index", "corrected", "narrowed")
 def measure(
     problem: Problem,
     estimate: Estimate,
@@ -211,10 +211,12 @@ def measure(
     smoother: Smoother,
     index: str,
     corrected: bool = True,
+    narrowed: bool = True,
 ) -> tuple[Uncertainty, Residuals]:
     """What `margin` needs, for an `index` that is "known", "estimated" or "on a grid".
 
     A plain link brings its own left-out `residuals`. Without `corrected`, the link keeps its bias, as in the papers.
+    Unless `narrowed`, a straight link is corrected by one quadratic: the tails hold too few events for local ones.
     """
     (binning, y), pilot = problem.binned_at(estimate, smoother, binned.FINE), bandwidth.pilot(smoother, problem.weights)
     local, width, sharpening = mesh.read(binning.cells, fitted.table), fitted.bandwidth, 0 * y
@@ -230,7 +232,7 @@ def measure(
         problem, estimate, jacobian, means, residuals, smoother.blocked, index, fresh
     )
 
-    if corrected:
+    if corrected and narrowed:
         # A link that looked straight may still bend, so the interval allows it to.
         width = jnp.minimum(width, jnp.where(jnp.arange(len(pilot)) < smoother.n_indices, pilot, 2.0))
         width *= 0.75 if smoother.degree == 2 else 1

@@ -67,6 +67,19 @@ SHARPENING = 1.5
 CURVE_REACH, LINE_REACH, TIME_REACH = 0.25, 2.0, 0.05
 """How far an end slope is followed: in ranges of the link's values, of the scores, and of time."""
 
+# Classes and lifetimes
+
+PERIODS = 16
+"""The stretches of follow-up that a hazard ratio may differ between. It is smoothed over them."""
+FREE_LINK_MARGIN = 1.0
+"""The usual one-standard-error rule. The logistic and Cox links are refitted in the same folds, with no handicap."""
+SHRINKAGES = (1.0, 0.9, 0.8, 0.7)
+"""A free link undoes its index's penalty and overfits, so it is drawn toward a constant as held-out rows favour."""
+LINEAR_PRECISION = 0.16
+"""A standardised covariate's log odds ratio has a prior deviation of 2.5, so that it is finite if it separates."""
+LINK_PRECISION = 0.25
+"""One row's information, shared among all rows, draws a free link toward a constant for the same reason."""
+
 # Censoring and intervals
 
 LEAST_UNCENSORED = 0.05

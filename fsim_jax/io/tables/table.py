@@ -187,8 +187,43 @@ class Table:
         ndarray of shape (n,)
             A float or a string for each curve.
         """
+        return self.text(name) if self.is_text(name) else self.numbers(name)
+
+    def is_text(self, name: str) -> bool:
+        """Whether at least half of a column's filled cells are not numbers.
+
+        Parameters
+        ----------
+        name : str
+            The column.
+
+        Returns
+        -------
+        bool
+            True for names and categories.
+        """
         cells = self._cells(name)
-        return self.numbers(name) if 2 * self._parsed(cells).count() > cells.count() else self.text(name)
+        return bool(0 < (~_is_empty(cells)).sum() >= 2 * self._parsed(cells).count())
+
+    def durations(self, start: str, end: str) -> np.ndarray:
+        """Read the time from one column to another.
+
+        Parameters
+        ----------
+        start, end : str
+            Two columns of dates, or two of numbers.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Days between dates, or the difference of numbers. NaN where `end` is empty.
+        """
+        first, last = self.times(start), self.times(end, allow_empty=True)
+        if first.dtype.kind != last.dtype.kind:
+            raise ValueError(f"{start!r} and {end!r} must both hold dates, or both numbers.")
+        lengths = (last - first) / (np.timedelta64(1, "D") if first.dtype.kind == "M" else 1)
+        self._refuse(pd.Series(lengths < 0, self.row_numbers), self._cells(end), f"is before {start!r}")
+        return lengths
 
     @property
     def row_numbers(self) -> np.ndarray:
@@ -233,13 +268,15 @@ class Table:
         self._refuse(~values.isin([0, 1]) & ~_is_empty(cells), cells, complaint, remedy)
         return self._per_curve(values, cells, allow_empty)
 
-    def times(self, name: str) -> np.ndarray:
+    def times(self, name: str, allow_empty: bool = False) -> np.ndarray:
         """Read a column of numbers or dates.
 
         Parameters
         ----------
         name : str
             The column, or the columns that the dates are built from, as in "YEAR,MONTH" or "YEAR,MONTH,DAY".
+        allow_empty : bool, default False
+            Give NaN or NaT for an empty cell, which is otherwise an error.
 
         Returns
         -------
@@ -256,11 +293,11 @@ class Table:
         elif 2 * numbers.count() > values.count():
             compact = pd.to_datetime(numbers.map("{:.10g}".format), format="%Y%m%d", errors="coerce")
             if not (numbers.dropna().between(1.8e7, 2.2e7).all() and compact.count() == values.count()):
-                return self.numbers(name)
+                return self.numbers(name, allow_empty)
             values = compact
         elif values.count():
             values = dates.parse_dates(values, f"Column {self.header[cells.name]!r}", self._day_first)
-        return self._per_curve(values, cells, allow_empty=False)
+        return self._per_curve(values, cells, allow_empty)
 
     def series(self, time: str | None = None, value: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Read one long series, ready for `cut_series`.
