@@ -3,11 +3,13 @@ from . import plots as plots
 from . import simulation as simulation
 from .core.model import Model as Model
 from .core.numerics.status import Status as Status
+from .core.stack import Stack as Stack
 from .estimators.backtesting import backtest as backtest
 from .estimators.classifier import SingleIndexClassifier as SingleIndexClassifier
 from .estimators.functional_kernel import FunctionalKernelRegressor as FunctionalKernelRegressor
 from .estimators.preprocessing import CurveTransformer as CurveTransformer
 from .estimators.single_index import SingleIndexRegressor as SingleIndexRegressor
+from .estimators.stacked import StackedRegressor as StackedRegressor
 from .estimators.survival import SingleIndexSurvival as SingleIndexSurvival
 from .estimators.time_varying import TimeVaryingSingleIndexRegressor as TimeVaryingSingleIndexRegressor
 from .estimators.validation import validate as validate
@@ -31,6 +33,7 @@ from .functions.smoothing import nadaraya_watson as nadaraya_watson
 from .functions.smoothing import smoother_weights as smoother_weights
 from .functions.smoothing import time_varying_cv as time_varying_cv
 from .functions.smoothing import time_varying_nadaraya_watson as time_varying_nadaraya_watson
+from .functions.stack import fit_stack as fit_stack
 from .functions.survival import censoring_weights as censoring_weights
 from .functions.survival import kaplan_meier as kaplan_meier
 from .io.series import cut_series as cut_series

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import gpu
 import jax
+import models
 import numpy as np
 import peers
 from measuring import BANDWIDTHS, NEIGHBOURS, agrees, covariates, curves, error, measure, report, scores
@@ -23,7 +24,7 @@ from fsim_jax.core.index.starts import sign_patterns
 
 ROOT = Path(__file__).parents[2]
 US = "fsim_jax"
-CASES = {name: {} for name in ("search", "smoother", "fit", "process", "features", "gpu")}
+CASES = {name: {} for name in ("search", "smoother", "fit", "process", "features", "models", "gpu")}
 
 
 def case(section, name=None):
@@ -302,6 +303,7 @@ def study_memory(replications):
 CASES["features"] |= {f"study_{count}": partial(study_memory, count) for count in (500, 5000)}
 
 
+CASES["models"] = {name: partial(run, sizes) for name, run in models.CASES.items()}
 CASES["gpu"] = {name: partial(run, sizes) for name, run in gpu.CASES.items()}
 
 if __name__ == "__main__":

@@ -1,32 +1,46 @@
 """From a table to the X that a model is fitted to, and later to the same X from another table."""
 
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fsim_jax import _checks
-from fsim_jax.cli.options import Cut, Fit, Predict
+from fsim_jax.cli.options import Cut, Fit, Predict, ReadsCurves
 from fsim_jax.estimators import gridding
 from fsim_jax.io.tables import Table, headers, read_table
 
 
+class Measured(NamedTuple):
+    """What a table says of its rows besides their curves."""
+
+    responses: pd.DataFrame
+    """Numbers, or labels as objects, with NaN where one is missing."""
+    file_rows: np.ndarray
+    ids: np.ndarray
+    event: np.ndarray | None = None
+
+    @property
+    def has_classes(self) -> bool:
+        return bool((self.responses.dtypes == np.dtype(object)).any())
+
+    def rows(self, kept: np.ndarray) -> "Measured":
+        return Measured(*(None if values is None else values[kept] for values in self))  # type: ignore[arg-type]
+
+
 class Training(NamedTuple):
     X: pd.DataFrame
-    y: np.ndarray
+    measured: Measured
     notes: list[tuple[str, str]]
     """Which columns were used, for the summary."""
     source: dict[str, Any]
     """How the file was read, which a saved model repeats."""
-    event: np.ndarray | None = None
     grid: list[np.ndarray] | None = None
     linear: list[str] | None = None
     groups: np.ndarray | None = None
-    file_rows: np.ndarray | None = None
-
-    @property
-    def has_classes(self) -> bool:
-        return self.y.dtype == object
 
 
 def open_table(options: Fit | Predict | Cut, **fallbacks: Any) -> Table:
@@ -52,8 +66,7 @@ def _labels(table: Table, *listed: str | None) -> list[str]:
 
 def _describe_columns(table: Table, spans: list[Any], named: list[str], points: int) -> list[tuple[str, str]]:
     header, blocks = table.header, [] if table.long else [table.curve_columns(span, named) for span in spans]
-    notes = [("Response", header[headers.find(header, named[0])])]
-    notes += [("Curve", f"{len(block)} columns, {header[block[0]]} to {header[block[-1]]}") for block in blocks]
+    notes = [("Curve", f"{len(block)} columns, {header[block[0]]} to {header[block[-1]]}") for block in blocks]
     if table.long:
         notes.append(("Curve", f"{table.long[2]} against {table.long[1]} for each {table.long[0]}, on {points} points"))
     used = {headers.find(header, name) for name in [*named, *(table.long or ())]}.union(*blocks)
@@ -90,23 +103,36 @@ def _response(table: Table, name: str, options: Fit, event: np.ndarray | None) -
     return y
 
 
-def for_fitting(options: Fit) -> Training:
-    text = [options.group] * bool(options.group) + options.response * options.classify
-    table, (response,) = open_table(options, text=text), options.response
-    linear = _labels(table, *options.linear or ())
-    named = [response, *linear, *_labels(table, options.event, options.time, options.start)]
-    if len({headers.find(table.header, name) for name in named}) < len(named):
-        raise ValueError("One column is named in two of --response, --event, --start, --time and --linear.")
-    # A group may be a covariate or a time too.
-    named += _labels(table, options.group)
-    spans: list[Any] = options.curve or [None]
-    ends = "hold" if options.hold_ends else "refuse"
-    curves = [table.curves(span, named, allow_gaps=options.fill_gaps or options.hold_ends, ends=ends) for span in spans]
-    notes = _describe_columns(table, spans, named, curves[0].shape[1])
+def _measured(table: Table, options: Fit) -> Measured:
     codes = options.event_value.split(",") if options.event_value else None
     event = table.events(options.event, options.missing != "error", codes) if options.event else None
-    y = _response(table, response, options, event)
-    groups, file_rows = table.text(options.group) if options.group else None, table.row_numbers
+    names = [table.header[headers.find(table.header, name)] for name in options.response]
+    columns = [_response(table, name, options, event) for name in names]
+    names = [f"time from {options.start} to {name}" for name in names] if options.start else names
+    responses = pd.DataFrame({name: pd.Series(y, dtype=y.dtype) for name, y in zip(names, columns, strict=True)})
+    ids = options.id_column or (table.long and table.long[0])
+    return Measured(
+        responses, table.row_numbers, table.text(ids, allow_empty=True) if ids else table.row_numbers, event
+    )
+
+
+def _kept_as_text(options: Fit) -> list[str]:
+    return [name for name in (options.group, options.id_column) if name] + options.response * options.classify
+
+
+def for_fitting(options: Fit) -> Training:
+    table = open_table(options, text=_kept_as_text(options))
+    linear = _labels(table, *options.linear or ())
+    named = [*options.response, *linear, *_labels(table, options.event, options.time, options.start)]
+    if len({headers.find(table.header, name) for name in named}) < len(named):
+        raise ValueError("One column is named twice among --response, --event, --start, --time and --linear.")
+    # A group or an id may be a covariate or a time too.
+    named += _labels(table, options.group, options.id_column)
+    spans: list[Any] = options.curve or [None]
+    ends, allow_gaps = "hold" if options.hold_ends else "refuse", options.fill_gaps or options.hold_ends
+    curves = [table.curves(span, named, allow_gaps=allow_gaps, ends=ends) for span in spans]
+    measured, groups = _measured(table, options), table.text(options.group) if options.group else None
+    notes = [("Response", ", ".join(measured.responses)), *_describe_columns(table, spans, named, curves[0].shape[1])]
     others = {name: table.covariate(name) for name in linear}
     if options.time:
         others[options.time] = table.times(options.time)
@@ -116,12 +142,15 @@ def for_fitting(options: Fit) -> Training:
         grid = [_grid_of(curve) for curve in curves]
     X = pd.concat([X, pd.DataFrame(others)], axis=1) if others else X
     if options.missing == "drop":
-        kept = pd.notna(y)
-        notes.append(("Left out", f"{(~kept).sum():,} rows with no response"))
-        X, y, file_rows = X[kept], y[kept], file_rows[kept]
-        event, groups = (None if values is None else values[kept] for values in (event, groups))
+        empty = measured.responses.isna()
+        notes += [
+            ("Left out", f"{count:,} rows with no response" + f" {name}" * (empty.shape[1] > 1))
+            for name, count in empty.sum().items()
+        ]
+        kept = ~empty.all(axis=1).to_numpy()
+        X, measured, groups = X[kept], measured.rows(kept), None if groups is None else groups[kept]
     source = {"curve": options.curve, "long": table.long, "day_first": options.day_first, "ends": ends, "named": named}
-    return Training(X, y, notes, source, event, grid, linear or None, groups, file_rows)
+    return Training(X, measured, notes, source, grid, linear or None, groups)
 
 
 def _curves_for(layout: Any, source: dict[str, Any], table: Table, spans: list[str] | None) -> pd.DataFrame:
@@ -148,10 +177,12 @@ def _curves_for(layout: Any, source: dict[str, Any], table: Table, spans: list[s
     return curves if layout.positions is not None else curves.set_axis(labels or range(curves.shape[1]), axis=1)
 
 
-def for_predicting(options: Predict, model: Any) -> tuple[Table, pd.DataFrame, dict[str, Any]]:
+def for_predicting(
+    options: Predict, model: Any, text: Sequence[str] = ()
+) -> tuple[Table, pd.DataFrame, dict[str, Any]]:
     """The table, X, and the times where the model takes them apart from X."""
     layout, source = model._layout, getattr(model, "source_", {})
-    text = [c.name for c in layout.linear if c.categories] + [options.id_column] * bool(options.id_column)
+    text = [*text, *(c.name for c in layout.linear if c.categories)] + [options.id_column] * bool(options.id_column)
     table = open_table(options, day_first=source.get("day_first"), text=text)
     if source.get("long") and not table.long and all(name in table for name in source["long"]):
         table = table.as_long(source["long"])
@@ -171,3 +202,11 @@ def for_predicting(options: Predict, model: Any) -> tuple[Table, pd.DataFrame, d
         raise ValueError("This model was fitted with times. Name their column with --time.")
     curves = _curves_for(layout, source, table, options.curve)
     return table, pd.concat([curves, pd.DataFrame(others)], axis=1) if others else curves, where
+
+
+def for_testing(options: Fit, path: Path, model: Any) -> tuple[pd.DataFrame, Measured]:
+    """A second table with the first one's columns. Its rows with no response are never tested."""
+    reading: Any = {field.name: getattr(options, field.name) for field in fields(ReadsCurves)} | {"curve": None}
+    table, X, _ = for_predicting(Predict(Path(), path, **reading), model, _kept_as_text(options))
+    measured = _measured(table, options)
+    return X[kept := measured.responses.notna().any(axis=1).to_numpy()], measured.rows(kept)

@@ -78,8 +78,8 @@ class Fit(ReadsCurves):
     """Fit a model to a table. The columns with numeric headers are the curve."""
 
     data: Data
-    response: Annotated[list[str], Column(help="The column to predict.")]
-    model: Annotated[str, Option(help="single-index, for the mean, or survival, for the hazard.")] = "single-index"
+    response: Annotated[list[str], Column(help="The column to predict. Repeat it for several.")]
+    model: Annotated[str, Option(help="single-index; stack, for the least error; or survival.")] = "single-index"
     classify: Annotated[bool, Option("--classify", help="The response is a class. A text response always is.")] = False
     start: Annotated[str | None, Column(help="Dates. The time is then the days from these to the response's.")] = None
     event: Annotated[str | None, Column(help="1 or true where the response was seen, 0 or false if censored.")] = None
@@ -90,6 +90,9 @@ class Fit(ReadsCurves):
     out: Annotated[Path | None, Option(metavar="MODEL", help="Save the model.")] = None
     report: Annotated[Path | None, File(help="Write an HTML report, with 10 folds unless --cv says otherwise.")] = None
     cv: Annotated[int | None, Option(metavar="FOLDS", help="Measure the error on held-out rows.")] = None
+    test: Annotated[Path | None, File(help="Measure the error on this table's rows.")] = None
+    held_out: Annotated[Path | None, File(help="Write the predictions of --cv and --test as CSV.")] = None
+    id_column: Annotated[str | None, Column("--id", help="Names the rows there and in the report.")] = None
     index: Annotated[str, Option(help="auto, grid, refine, pca or derivative_pca.")] = "auto"
     n_indices: Annotated[str, Option(help="1, 2, 3 or auto.")] = "1"
     basis: Annotated[str, Option(help="bspline, fourier, pca or identity.")] = "bspline"
@@ -110,6 +113,11 @@ class Fit(ReadsCurves):
     hold_ends: Annotated[
         bool, Option("--hold-ends", help="Also extend a short curve by its first and last values.")
     ] = False
+    keep: Annotated[list[str] | None, Option(metavar="FROM:TO", help="Use only these positions. Repeat it.")] = None
+    drop: Annotated[list[str] | None, Option(metavar="FROM:TO", help="Leave these positions out. Repeat it.")] = None
+    scatter: Annotated[str | None, Option(help="Correct scatter: snv, msc or emsc.")] = None
+    detrend: Annotated[int | None, Option(metavar="DEGREE", help="Subtract a polynomial from each curve.")] = None
+    savgol: Annotated[str | None, Option(metavar="WINDOW[,DEGREE]", help="The Savitzky–Golay filter.")] = None
     smooth: Annotated[int | None, Option(metavar="SPLINES", help="Smooth each curve with this many B-splines.")] = None
     derivative: Annotated[int, Option(metavar="ORDER", help="Use each curve's derivative.")] = 0
 
@@ -117,7 +125,7 @@ class Fit(ReadsCurves):
 @app.command()
 @dataclass
 class Predict(ReadsCurves):
-    """Print a prediction for each curve, as CSV."""
+    """Print a prediction for each curve, and whether it is unlike the training ones, as CSV."""
 
     model: Annotated[Path, Argument(help="A saved model.")]
     data: Data

@@ -25,19 +25,21 @@ def _of_classes(model: Any, X: Any, options: Predict) -> Columns:
     columns = {"prediction": model.predict(X)}
     columns |= {f"probability_{label}": p for label, p in zip(model.classes_, model.predict_proba(X).T, strict=True)}
     if options.level is not None:
-        bounds = model.predict_interval(X, options.level).reshape(len(X), -1, 2)
+        bounds = model.predict_interval(X, options.level).reshape(len(X.curves), -1, 2)
         for label, (lower, upper) in zip(model.classes_[-bounds.shape[1] :], bounds.transpose(1, 2, 0), strict=True):
             columns |= {f"lower_{label}": lower, f"upper_{label}": upper}
     return columns
 
 
 def _of_numbers(model: Any, X: Any, options: Predict, where: dict[str, Any]) -> Columns:
+    if not hasattr(model, "predict_survival_function"):
+        _refuse(options, model, "method", "survival")
     columns, is_risk = {"prediction": model.predict(X, **where)}, hasattr(model, "predict_median")
     if is_risk:
         _refuse(options, model, "method")
         columns |= {"median": model.predict_median(X), "restricted_mean": model.predict_restricted_mean(X)}
         tell(f"Predictions are of {summary.estimand('cox', None)}. The mean is restricted at {model.horizon_:.5g}.")
-    elif np.isfinite(model.horizon_):
+    elif np.isfinite(getattr(model, "horizon_", np.inf)):
         tell(f"Predictions are of {summary.estimand('gaussian', model.horizon_)}.")
     if options.level is not None:
         chosen = {name: value for name in ("kind", "method") if (value := getattr(options, name))}
@@ -58,9 +60,19 @@ def predict(options: Predict) -> None:
         raise ValueError("--kind and --method describe an interval, so they need --level.")
     model = fj.load(options.model)
     table, X, where = inputs.for_predicting(options, model)
-    result = pd.DataFrame(
-        _of_classes(model, X, options) if hasattr(model, "classes_") else _of_numbers(model, X, options, where)
-    )
+    rows = model._read_to_predict(X)
+    if hasattr(model, "classes_"):
+        columns = _of_classes(model, rows, options)
+    elif hasattr(model, "response_names_"):
+        parts = zip(model.response_names_, model.estimators_, strict=True)
+        columns = {
+            f"{column}_{name}": values
+            for name, part in parts
+            for column, values in _of_numbers(part, rows, options, where).items()
+        }
+    else:
+        columns = _of_numbers(model, rows, options, where)
+    result = pd.DataFrame(columns | {"outside": model._diagnosis(rows.curves)["outside"]})
     if ids := options.id_column or (table.long[0] if table.long else None):
         result.insert(0, "id" if ids in result else ids, table.text(ids, allow_empty=True))
     print_table(result, options.as_json)

@@ -75,13 +75,15 @@ def _weigh(
     lead = gain(of_curve, of_line, weights, labels)
     wins = (lead > constants.FREE_LINK_MARGIN) & (gain(of_curve, of_constant, weights, labels) > constants.SIGNAL)
     best = jnp.where(wins, of_curve, of_line)
-    errors = [weighted.mean(residuals**2, weights) for residuals in (best, of_line, of_constant)]
+    error, line_error, constant_error = [
+        weighted.mean(residuals**2, weights) for residuals in (best, of_line, of_constant)
+    ]
     # The free link may be right after all, and the truth then lies where it predicts.
     gaps = jnp.subtract(*(scoring.predictor(rival, problem, outcome.periods) for rival in (curve, line))).mean(axis=1)
     gap = weighted.mean(jnp.abs(gaps - weighted.mean(gaps, weights)), weights)
     doubt = jnp.where(wins, 0, jnp.minimum(ndtr(lead), nn.sigmoid((line.criterion - curve.criterion) / 2)) * gap**2)
     signal = gain(best, of_constant, weights, labels) > constants.SIGNAL
-    return Evidence(~wins, jnp.zeros((), bool), *errors, signal, doubt, best)
+    return Evidence(~wins, jnp.zeros((), bool), error, line_error, constant_error, signal, doubt, best)
 
 
 @step("smoother")

@@ -1,4 +1,4 @@
-"""How many indices the data support. It changes the model's shapes, so it runs outside any transformation."""
+"""How many indices the data support. The choice changes the model's shapes, so it runs outside any transformation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,20 +6,33 @@ from typing import Any
 import numpy as np
 
 from fsim_jax.core import model, selection
+from fsim_jax.core.fitting import Settings
+from fsim_jax.core.index.descent import footprint
 from fsim_jax.core.model import Model
 from fsim_jax.core.numerics import constants
+from fsim_jax.core.numerics.chunks import map_steps
+from fsim_jax.core.numerics.compilation import namespace
 from fsim_jax.core.response import groups
 
 
-def _held_out_residuals(fitted: Model, refit: Callable[[Any], Model], folds: Any) -> Any:
-    features, columns, predictions = fitted.features, fitted.sample.columns, np.zeros(len(folds))
-    linear = features.linear_centre + features.linear_scale * columns[:, features.size :]
-    for fold in range(constants.FOLDS):
-        part = refit(folds != fold)
-        scores = columns[:, : features.size] @ part.estimate.coef * part.index.scale
-        query = model.Query(scores + model.scores_of(part, features.centre), fitted.sample.time, linear)
-        predictions += (folds == fold) * model.predict(part, query)
-    return ((fitted.target.y - predictions) / fitted.scaling.y_scale).astype(columns.dtype)
+def held_out_residuals(fitted: Model, settings: Settings, folds: Any, count: int = constants.FOLDS) -> Any:
+    """On the common scale, from whole refits without each of the first `count` folds."""
+    sample, features, size = fitted.sample, fitted.features, fitted.features.size
+    linear = features.linear_centre[None] + features.linear_scale[None] * sample.columns[:, size:]
+    settings = settings._replace(
+        horizon=fitted.target.horizon, grouping=settings.grouping.replace("recognised", "given")
+    )
+
+    def without(fold: Any) -> Any:
+        part = model.fit(sample._replace(weights=sample.weights * (folds != fold)), features, settings)
+        scores = sample.columns[:, :size] @ (part.estimate.coef * part.index.scale[None])
+        return model.predict(
+            part, model.Query(scores + model.scores_of(part, features.centre)[None], sample.time, linear)
+        )
+
+    predictions = map_steps(without, count, footprint(model.problem_of(fitted), fitted.smoother))
+    held_out = predictions[namespace().minimum(folds, count - 1), np.arange(len(folds))]
+    return ((fitted.target.y - held_out) / fitted.scaling.y_scale).astype(sample.columns.dtype)
 
 
 def choose(single: Model, prepare: Callable[[int], tuple[Any, Any, Any]], most: int) -> Model:
@@ -34,12 +47,7 @@ def choose(single: Model, prepare: Callable[[int], tuple[Any, Any, Any]], most: 
             continue
         sample, features, settings = prepare(count)
         richer = model.fit(sample, features, settings)
-
-        def refit(rows: Any, sample: Any = sample, features: Any = features, settings: Any = settings) -> Model:
-            fixed = settings._replace(horizon=single.target.horizon)
-            return model.fit(sample._replace(weights=sample.weights * rows), features, fixed)
-
-        residuals = _held_out_residuals(richer, refit, ranks % constants.FOLDS)
+        residuals = held_out_residuals(richer, settings, ranks % constants.FOLDS)
         if current is not None and selection.gain(residuals, current, weights, labels) <= constants.SIGNAL:
             break
         best, current = richer, residuals

@@ -227,6 +227,12 @@ def is_far(model: Model, query: Query) -> Any:
     return (abs(query.scores - middle) > width).any(axis=1)
 
 
+def is_in_range(model: Model, scores: Any) -> Any:
+    """Whether each row's scores are within the training ones' range, or past it by less than a tenth of it."""
+    middle, width = _score_range(model)
+    return (abs(scores - middle) <= 0.6 * width).all(axis=1)
+
+
 def linear_part(model: Model, query: Query) -> Any:
     if query.linear is None or not query.linear.size:
         return 0

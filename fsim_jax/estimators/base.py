@@ -3,20 +3,23 @@
 import copy
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import _checks
-from fsim_jax.core.model import Model, Query
-from fsim_jax.core.numerics.compilation import full_precision
-from fsim_jax.estimators import layout, summary
+from fsim_jax.core.model import Model, Query, is_in_range, scores_of
+from fsim_jax.core.numerics.compilation import computing, full_precision
+from fsim_jax.estimators import layout, novelty, summary
 from fsim_jax.estimators.layout import Inputs
 from fsim_jax.estimators.response import Response
 from fsim_jax.functions import model as functions
+from fsim_jax.functions.basis_options import FEWEST_POINTS_OF_A_CURVE
 from fsim_jax.functions.options import Options
 
 
@@ -40,7 +43,6 @@ class CurveEstimator(BaseEstimator):
     grid: Any = None
     _: dataclasses.KW_ONLY
     preprocessor: Any = None
-    dtype: Any = "float64"
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -60,8 +62,23 @@ class CurveEstimator(BaseEstimator):
         return inputs
 
     def _fit(self, inputs: Inputs, response: Response, groups: Any) -> Self:
+        self._fit_part(inputs, response, groups)
+        return self._screened(inputs, response.weights)
+
+    def _fit_part(self, inputs: Inputs, response: Response, groups: Any) -> Self:
         self._response = response
         self._fit_rows(inputs, groups)
+        return self
+
+    @computing()
+    def _screened(self, inputs: Inputs, weights: np.ndarray) -> Self:
+        is_plain = getattr(self, "basis", None) == "identity" or (
+            not self._layout.has_grid and inputs.curves.shape[1] < FEWEST_POINTS_OF_A_CURVE
+        )
+        sizes = [1] * inputs.curves.shape[1] if is_plain else [len(grid) for grid in self._layout.model_grids]
+        screen = novelty.describe(inputs.curves, np.flatnonzero(weights), self.groups_, sizes)
+        for estimator in (self, *self._parts()):
+            estimator._screen = screen
         return self
 
     def _fit_rows(self, inputs: Inputs, groups: Any) -> None:
@@ -78,6 +95,9 @@ class CurveEstimator(BaseEstimator):
         check_is_fitted(self)
         return getattr(self, "estimators_", [self])
 
+    def _leading_model(self) -> Model:
+        return functions.leading(self._parts()[0].model_)
+
     def _settings(self) -> dict[str, Any]:
         """The parameters that `fit` takes, with the grid as X was read."""
         grid = self._layout.model_grids if self._layout.has_grid else None
@@ -85,7 +105,7 @@ class CurveEstimator(BaseEstimator):
 
     def _fit_model(self, curves: np.ndarray, **arguments: Any) -> None:
         y, event, weights, _ = self._response
-        self.model_: Model = functions.fit(curves, y, event=event, weights=weights, **self._settings() | arguments)
+        self.model_: Any = functions.fit(curves, y, event=event, weights=weights, **self._settings() | arguments)
 
     def _read(self, X: Any) -> Inputs:
         check_is_fitted(self)
@@ -118,6 +138,54 @@ class CurveEstimator(BaseEstimator):
         """The curves' positions after preprocessing, or a list of them for several curves."""
         check_is_fitted(self)
         return grids[0] if len(grids := self._layout.model_grids) == 1 else grids
+
+    @property
+    def groups_(self) -> np.ndarray:
+        """A number for each training row, shared by the rows that were held out together."""
+        model, rows = self._leading_model(), len(self._response.y)
+        if model.grouping not in ("given", "recognised"):
+            return np.arange(rows)
+        labels = model.sample.groups[:rows][slice(None) if model.order is None else np.argsort(model.order)]
+        return np.unique(labels, return_inverse=True)[1]
+
+    @computing()
+    def _diagnosis(self, curves: np.ndarray) -> dict[str, Any]:
+        screen, in_range = getattr(self, "_screen", None), np.ones(len(curves), bool)
+        for model in (functions.leading(part.model_) for part in self._parts()):
+            in_range &= model.index is None or is_in_range(model, scores_of(model, curves))
+        values, limits = (
+            (screen.statistics(curves), screen.limits) if screen else (np.full((len(curves), 3), np.nan),) * 2
+        )
+        columns: dict[str, Any] = {}
+        for name, value, limit in zip(novelty.STATISTICS, values.T, limits.T, strict=True):
+            columns |= {name: value, f"{name}_limit": limit}
+        return columns | {"in_range": in_range, "outside": (values > limits).any(axis=1) | ~in_range}
+
+    def diagnose(self, X: Any) -> pd.DataFrame:
+        """Whether each curve is like the training ones, after any preprocessing. Limits come from held-out curves.
+
+        Parameters
+        ----------
+        X : table of shape (m, columns)
+            New rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each curve. `T2` is its leverage, Hotelling's T² in the training curves' principal components.
+            `Q` is its squared distance from them, and `peak` its largest residual in units of that point's noise.
+            Each has its limit beside it. `in_range` says whether its score is among the training scores, and
+            `outside` whether it fails any of the four.
+        """
+        return pd.DataFrame(self._diagnosis(self._read(X).curves), X.index if isinstance(X, pd.DataFrame) else None)
+
+    def _read_to_predict(self, X: Any) -> Inputs:
+        """The user is told of unusual curves when a table is read, and so once for all of an estimator's parts."""
+        inputs = self._read(X)
+        if inputs is not X and (count := self._diagnosis(inputs.curves)["outside"].sum()):
+            message = f"{count:,} of {len(inputs.curves):,} curves are unlike the training ones. diagnose says which."
+            warnings.warn(message, functions.ExtrapolationWarning, stacklevel=3)
+        return inputs
 
     def facts(self) -> dict[str, Any]:
         """What `summary` says, as plain values.

@@ -101,7 +101,7 @@ class SingleIndexClassifier(ClassifierMixin, IndexEstimator):
         parts = [self._twin() for _ in self.classes_]
         for code, part in enumerate(parts):
             part.classes_ = np.array([False, True])
-            part._fit(inputs, observed._replace(y=1.0 * (observed.y == code)), groups)
+            part._fit_part(inputs, observed._replace(y=1.0 * (observed.y == code)), groups)
         self.estimators_ = parts
 
     @for_each_part
@@ -140,7 +140,7 @@ class SingleIndexClassifier(ClassifierMixin, IndexEstimator):
         array of shape (m, classes)
             In the order of `classes_`.
         """
-        chances = self._chances(X)
+        chances = self._chances(self._read_to_predict(X))
         return chances / chances.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -156,7 +156,7 @@ class SingleIndexClassifier(ClassifierMixin, IndexEstimator):
         array of shape (m,)
             The labels.
         """
-        odds = self.decision_function(X)
+        odds = self.decision_function(self._read_to_predict(X))
         return self.classes_[odds.argmax(axis=1) if odds.ndim == 2 else (odds > 0).astype(int)]
 
     def predict_interval(self, X: Any, level: float = 0.95) -> np.ndarray:

@@ -28,24 +28,7 @@ class StepFunction(NamedTuple):
         return np.append(self.start, self.y)[np.searchsorted(self.x, times, "right")]
 
 
-class DistributionMethods(CurveEstimator):
-    @property
-    def horizon_(self) -> float:
-        """The τ of the restricted mean, or infinity where the whole mean is estimated."""
-        return float(self.model_.target.horizon)
-
-    @property
-    def censored_share_(self) -> float:
-        """The share of the training rows that were censored."""
-        _, _, weights, event, *_ = self.model_.sample
-        return 0.0 if event is None else float(1 - event[weights > 0].mean())
-
-    @property
-    def unique_times_(self) -> np.ndarray:
-        """The times at which survival functions are tabulated: the distinct responses, or 512 of them."""
-        times = np.unique(self._response.y)
-        return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_SURVIVAL_TIMES)).round().astype(int)]
-
+class QuantileMethods(CurveEstimator):
     @for_each_part
     def predict_quantiles(self, X: Any, quantiles: Any = (0.1, 0.5, 0.9), **where: Any) -> np.ndarray:
         """Quantiles of a new response. `fsim_jax.predict_quantiles` has the formula.
@@ -63,6 +46,25 @@ class DistributionMethods(CurveEstimator):
             They never cross. One that lies past the end of follow-up is infinite.
         """
         return self._call(functions.predict_quantiles, self._arguments(X, **where), quantiles=quantiles)
+
+
+class DistributionMethods(QuantileMethods):
+    @property
+    def horizon_(self) -> float:
+        """The τ of the restricted mean, or infinity where the whole mean is estimated."""
+        return float(self.model_.target.horizon)
+
+    @property
+    def censored_share_(self) -> float:
+        """The share of the training rows that were censored."""
+        _, _, weights, event, *_ = self.model_.sample
+        return 0.0 if event is None else float(1 - event[weights > 0].mean())
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        """The times at which survival functions are tabulated: the distinct responses, or 512 of them."""
+        times = np.unique(self._response.y)
+        return times[np.linspace(0, len(times) - 1, min(len(times), _MOST_SURVIVAL_TIMES)).round().astype(int)]
 
     @computing()
     def _over_time(self, X: Any, times: Any, as_array: bool, where: Any, of_hazard: Any) -> np.ndarray:

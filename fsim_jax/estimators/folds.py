@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.model_selection import PredefinedSplit
 
 from fsim_jax import _checks
+from fsim_jax.estimators import layout
 from fsim_jax.estimators.backtesting import Splits, forward_splits
 from fsim_jax.estimators.layout import Inputs
 from fsim_jax.estimators.response import Response
@@ -23,10 +24,6 @@ class Trial(NamedTuple):
     unseen: Inputs
     observed: Response
     rows: np.ndarray
-
-
-def groups_of(model: Any) -> np.ndarray:
-    return getattr(model, "groups_", np.arange(len(model._response.y)))
 
 
 def training_inputs(model: Any, X: Any) -> Inputs:
@@ -60,13 +57,13 @@ def cross_validation(model: Any, X: Any, folds: int) -> tuple[str, float, Iterat
     inputs, observed, groups, fitted = (
         training_inputs(model, X),
         model._response,
-        groups_of(model),
-        model._parts()[0].model_,
+        model.groups_,
+        model._leading_model(),
     )
     times, folds = None, _checks.whole_number("cv", folds, 2)
-    if getattr(fitted, "blunders", None) is not None:
+    if fitted.blunders is not None:
         observed = observed._replace(weights=observed.weights * ~fitted.blunders)
-    if getattr(fitted, "clock", None):
+    if fitted.clock:
         times = fitted.sample.time[np.argsort(fitted.order)]
     if times is not None or getattr(model, "time_series", False):
         splits, scheme = forward_splits(np.arange(len(groups)) if times is None else times, folds), "forward folds"
@@ -79,7 +76,11 @@ def cross_validation(model: Any, X: Any, folds: int) -> tuple[str, float, Iterat
         horizon = min(horizon, *(observed.y[train].max() for train, _ in splits))
 
     def trial(train: np.ndarray, test: np.ndarray) -> Trial:
-        twin, rows = model._twin(), inputs._replace(time=times)
+        twin = model._twin()
+        twin._layout = layout.relearnt(model._layout, X, train, type(model).__name__)
+        rows = (
+            inputs if twin._layout is model._layout else layout.read(twin._layout, X, type(model).__name__)
+        )._replace(time=times)
         if hasattr(twin, "horizon"):
             twin.horizon = horizon if np.isfinite(horizon) else None
         if times is not None:

@@ -81,7 +81,7 @@ class FunctionalKernelRegressor(CurveRegressor):
             The fitted estimator.
         """
         inputs = self._read_training(X, y=y, event=event, weights=weights)
-        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), None)
+        return self._fit_responses(inputs, y, event, weights, None)
 
     def _fit_rows(self, inputs: Inputs, groups: Any) -> None:
         curves, derivative = inputs.curves, None

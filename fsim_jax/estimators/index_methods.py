@@ -27,6 +27,7 @@ class IndexEstimator(TransformerMixin, CurveEstimator):
     basis: str = "bspline"
     n_basis: int | None = None
     linear: Any = None
+    dtype: Any = "float64"
 
     def _fit_index(self, inputs: Inputs, groups: Any, **arguments: Any) -> None:
         names = inputs.linear_names
@@ -48,15 +49,6 @@ class IndexEstimator(TransformerMixin, CurveEstimator):
     def n_indices_(self) -> int:
         """The number of indices."""
         return self.model_.smoother.n_indices
-
-    @property
-    def groups_(self) -> np.ndarray:
-        """A number for each training row, shared by the rows that were held out together."""
-        model, rows = self._parts()[0].model_, len(self._response.y)
-        if model.grouping not in ("given", "recognised"):
-            return np.arange(rows)
-        labels = model.sample.groups[:rows][slice(None) if model.order is None else np.argsort(model.order)]
-        return np.unique(labels, return_inverse=True)[1]
 
     @property
     def coef_standard_errors_(self) -> np.ndarray:

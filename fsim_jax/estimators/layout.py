@@ -182,7 +182,7 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
                 "Pipeline."
             )
         steps = [clone(preprocessor).set_params(grid=g).set_output(transform="default").fit(g[None]) for g in grids]
-        layout = layout._replace(preprocessors=steps, has_grid=True)
+        layout = relearnt(layout._replace(preprocessors=steps, has_grid=True), table, slice(None), owner)
     return layout, read(layout, table, owner)
 
 
@@ -212,9 +212,8 @@ def _match_columns(layout: Layout, table: Any, owner: str) -> tuple[list[int], A
     return named, _without(table, named), None
 
 
-def read(layout: Layout, X: Any, owner: str) -> Inputs:
-    """Curve columns are matched by grid position and the others by name, where X has labels."""
-    table = _as_matrix(X, bool(layout.named_columns))
+def _unprocessed(layout: Layout, table: Any, owner: str) -> tuple[list[int], np.ndarray]:
+    """Where the named columns are, and the curves on the training table's grid."""
     named, columns, own_grid = _match_columns(layout, table, owner)
     curves = _numbers(columns)
     if not layout.preprocessors:
@@ -230,6 +229,23 @@ def read(layout: Layout, X: Any, owner: str) -> Inputs:
             curves = filler.set_output(transform="default").fit_transform(curves)
         else:
             curves = gridding.interpolate(curves, own_grid, layout.positions)
+    return named, curves
+
+
+def relearnt(layout: Layout, X: Any, rows: Any, owner: str) -> Layout:
+    """With preprocessors that have learnt their reference curves from these rows alone."""
+    if not any(hasattr(step, "reference_") for step in layout.preprocessors):
+        return layout
+    parts = by_curve(_unprocessed(layout, _as_matrix(X, bool(layout.named_columns)), owner)[1][rows], layout.grids)
+    return layout._replace(
+        preprocessors=[clone(step).fit(part) for step, (part, _) in zip(layout.preprocessors, parts, strict=True)]
+    )
+
+
+def read(layout: Layout, X: Any, owner: str) -> Inputs:
+    """Curve columns are matched by grid position and the others by name, where X has labels."""
+    table = _as_matrix(X, bool(layout.named_columns))
+    named, curves = _unprocessed(layout, table, owner)
     if layout.preprocessors:
         parts = (part for part, _ in by_curve(curves, layout.grids))
         curves = np.hstack([step.transform(part) for step, part in zip(layout.preprocessors, parts, strict=True)])

@@ -1,4 +1,4 @@
-"""Putting curves onto a common grid, with optional smoothing and derivatives."""
+"""Putting curves onto a common grid, and correcting them."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import _checks
 from fsim_jax.core.index import bases
-from fsim_jax.estimators import gridding
+from fsim_jax.estimators import corrections, gridding
 
 
 def _ragged(X: Any) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -20,6 +20,11 @@ def _ragged(X: Any) -> list[tuple[np.ndarray, np.ndarray]]:
         return []
     pairs = enumerate((curve.index, curve) if isinstance(curve, pd.Series) else curve for curve in X)
     return [(_checks.grid(at, len(x), f"The grid of curve {row}"), np.asarray(x, float)) for row, (at, x) in pairs]
+
+
+def _names(X: Any) -> list[str]:
+    labels = list(getattr(X, "columns", []))
+    return labels if all(isinstance(label, str) for label in labels) else []
 
 
 def _table(X: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -31,10 +36,10 @@ def _table(X: Any) -> tuple[np.ndarray, np.ndarray | None]:
 
 @dataclass(eq=False, repr=False)
 class CurveTransformer(TransformerMixin, BaseEstimator):
-    """Fill the gaps in curves, move them to a common grid, smooth them and differentiate them.
+    """Fill the gaps in curves and move them to a common grid; select ranges; correct scatter; detrend; differentiate.
 
     Between neighbouring positions a and b, a curve is the straight line x(t) = x(a) + (x(b) − x(a))(t − a)/(b − a).
-    Each curve is treated alone, so nothing leaks between rows.
+    The steps come in that order. Only the reference of MSC and EMSC is learnt from the training curves.
 
     Parameters
     ----------
@@ -43,10 +48,19 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
     output_grid : array-like or int, optional
         Positions, or a number of even ones. By default a table's own grid; for a list, an even grid over the range
         that all the curves cover.
+    keep, drop : (from, to), or a list of such pairs, optional
+        Ranges of positions, ends included. Each stretch that remains is smoothed and differentiated alone.
+    scatter : {"snv", "msc", "emsc"}, optional
+        SNV is (x − mean)/sd for each curve. MSC regresses the curve on the mean training curve, x = a + b·m + e, and
+        gives (x − a)/b. In EMSC, a is a quadratic in the position.
+    detrend : int, optional
+        Subtract each curve's least-squares polynomial of this degree. 2 is usual, after SNV.
+    savgol : int or (int, int), optional
+        Smooth by the Savitzky–Golay filter with this odd window, in points, and degree: 2 by default.
     n_basis : int, optional
-        Smooth by least squares on this many B-splines.
+        Or smooth by least squares on this many B-splines.
     derivative : int, default 0
-        The order of the derivative, which is that of the smoothing spline, or else of an interpolating one.
+        The order of the derivative, in the grid's units: the filter's, the spline's, or an interpolating spline's.
     ends : {"refuse", "hold"}, default "refuse"
         Refuse a curve that stops short of the grid, or extend it by its first and last values.
 
@@ -58,6 +72,10 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
         The positions of the input's columns, or None if it was a list of curves.
     n_features_in_ : int
         The number of the input's columns, if it was a table.
+    feature_names_in_ : ndarray of str
+        Their labels, if all were text.
+    reference_ : ndarray
+        With MSC or EMSC, the mean training curve.
 
     Examples
     --------
@@ -68,6 +86,11 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
     grid: Any = None
     _: KW_ONLY
     output_grid: Any = None
+    keep: Any = None
+    drop: Any = None
+    scatter: str | None = None
+    detrend: int | None = None
+    savgol: Any = None
     n_basis: int | None = None
     derivative: int = 0
     ends: str = "refuse"
@@ -78,7 +101,7 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Choose the output grid.
+        """Choose the output grid, and learn the reference curve.
 
         Parameters
         ----------
@@ -94,8 +117,16 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
         """
         _checks.one_of("ends", self.ends, ("refuse", "hold"))
         _checks.whole_number("derivative", self.derivative, 0)
-        if self.n_basis is not None:
-            _checks.whole_number("n_basis", self.n_basis, 2)
+        _checks.one_of("scatter", self.scatter, corrections.SCATTER)
+        for name, least in (("n_basis", 2), ("detrend", 0)):
+            if getattr(self, name) is not None:
+                _checks.whole_number(name, getattr(self, name), least)
+        if self.savgol is not None and self.n_basis is not None:
+            raise ValueError("Smooth with savgol or with n_basis, not both.")
+        for name in ("feature_names_in_", "n_features_in_", "reference_"):
+            self.__dict__.pop(name, None)
+        if names := _names(X):
+            self.feature_names_in_ = np.array(names, dtype=object)
         if grids := [at for at, _ in _ragged(X)]:
             starts, stops = [at.min() for at in grids], [at.max() for at in grids]
             low, high = (min(starts), max(stops)) if self.ends == "hold" else (max(starts), min(stops))
@@ -113,7 +144,48 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
             self.grid_ = _checks.grid(self.output_grid, len(self.output_grid), "output_grid")
         elif self.output_grid is not None:
             self.grid_ = np.linspace(own.min(), own.max(), _checks.whole_number("output_grid", self.output_grid, 2))
+        self._select_ranges()
+        if self.scatter in ("msc", "emsc"):
+            self.reference_ = self._on_grid(X).mean(axis=0)
         return self
+
+    def _select_ranges(self) -> None:
+        kept = (
+            np.full(len(self.grid_), True) if self.keep is None else corrections.within(self.grid_, self.keep, "keep")
+        )
+        kept &= self.drop is None or ~corrections.within(self.grid_, self.drop, "drop")
+        if kept.sum() < min(2, len(kept)):
+            raise ValueError(
+                f"keep and drop leave {kept.sum()} of the points from {self.grid_.min():g} to {self.grid_.max():g}."
+            )
+        # Two points are in one stretch if as many that were left out lie below each.
+        self._segments = np.searchsorted(np.sort(self.grid_[~kept]), self.grid_[kept])
+        self.grid_ = self.grid_[kept]
+
+    def _steps(self) -> list[str]:
+        """What it does besides filling gaps, in words."""
+        ranges = {name: getattr(self, name) for name in ("keep", "drop") if getattr(self, name) is not None}
+        steps = [f"{name} {a:g} to {b:g}" for name, ends in ranges.items() for a, b in np.reshape(ends, (-1, 2))]
+        steps += [self.scatter.upper()] if self.scatter else []
+        steps += [f"detrended by degree {self.detrend}"] * (self.detrend is not None)
+        if self.savgol is not None:
+            steps.append(
+                "Savitzky–Golay, {} points, degree {}".format(
+                    *corrections.savgol_settings(self.savgol, self.derivative)
+                )
+            )
+        return (
+            steps
+            + [f"{self.n_basis} B-splines"] * bool(self.n_basis)
+            + [f"derivative {self.derivative}"] * bool(self.derivative)
+        )
+
+    def _smoothed(self, curves: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        if self.savgol is None:
+            return bases.derivative(curves, grid, self.derivative, self.n_basis)
+        return corrections.filtered(
+            curves, grid, self.derivative, *corrections.savgol_settings(self.savgol, self.derivative)
+        )
 
     def _onto_grid(self, row: int, at: np.ndarray, values: np.ndarray) -> np.ndarray:
         seen = np.flatnonzero(~np.isnan(values))
@@ -129,7 +201,7 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
         return np.interp(self.grid_, at[seen], values[seen])
 
     def transform(self, X: Any) -> np.ndarray:
-        """Put curves onto the output grid, then smooth and differentiate them.
+        """Put curves onto the output grid, and correct them.
 
         Parameters
         ----------
@@ -142,10 +214,26 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
             A curve in each row, with no gaps.
         """
         check_is_fitted(self)
+        curves = self._on_grid(X)
+        if self.scatter:
+            curves = corrections.without_scatter(curves, self.grid_, self.scatter, getattr(self, "reference_", None))
+        if self.detrend is not None:
+            curves = corrections.detrended(curves, self.grid_, self.detrend)
+        if self.derivative or self.n_basis is not None or self.savgol is not None:
+            segments = getattr(self, "_segments", np.zeros(len(self.grid_)))
+            for segment in np.unique(segments):
+                columns = np.flatnonzero(segments == segment)
+                columns = columns[np.argsort(self.grid_[columns])]
+                curves[:, columns] = self._smoothed(curves[:, columns], self.grid_[columns])
+        return curves
+
+    def _on_grid(self, X: Any) -> np.ndarray:
         if pairs := _ragged(X):
             curves = np.stack([self._onto_grid(row, *pair) for row, pair in enumerate(pairs)])
         else:
             values, positions = _table(X)
+            if positions is None and _names(X):
+                self._check_names(_names(X), "The feature names should match those that were passed during fit")
             at = self.input_grid_ if positions is None else positions
             if at is None or len(at) != values.shape[1]:
                 expected = "labelled" if at is None else len(at)
@@ -158,17 +246,19 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
                 curves[~gapped] = gridding.interpolate(values[~gapped], at, self.grid_)
             for row in np.flatnonzero(gapped):
                 curves[row] = self._onto_grid(int(row), at, values[row])
-        if self.derivative or self.n_basis is not None:
-            return bases.derivative(curves, self.grid_, self.derivative, self.n_basis)
         return curves
+
+    def _check_names(self, names: list[str], problem: str) -> None:
+        if names != (expected := list(getattr(self, "feature_names_in_", names))):
+            raise ValueError(f"{problem}: expected {expected[:3]}…, in that order; found {names[:3]}….")
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Give the grid as text, so that ``set_output(transform="pandas")`` hands it on to a model.
 
         Parameters
         ----------
-        input_features : None
-            Ignored.
+        input_features : array of str, optional
+            If given, they must be the input's.
 
         Returns
         -------
@@ -176,4 +266,8 @@ class CurveTransformer(TransformerMixin, BaseEstimator):
             A label for each position of the output grid.
         """
         check_is_fitted(self)
+        if input_features is not None:
+            self._check_names(list(input_features), "input_features is not equal to feature_names_in_")
+            if len(input_features) != getattr(self, "n_features_in_", len(input_features)):
+                raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
         return np.array([repr(position) for position in self.grid_.tolist()], dtype=object)

@@ -1,17 +1,21 @@
-"""What the kernel regressors share: the mean, its intervals, its score and its bandwidth."""
+"""What the regressors share: one response or several, the mean and its score, and a smoother's intervals."""
 
 import dataclasses
 import sys
 import traceback
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
 from fsim_jax import _checks
 from fsim_jax.core import fitting
+from fsim_jax.core.numerics.sharing import sharing
 from fsim_jax.estimators import response
-from fsim_jax.estimators.distribution import DistributionMethods
+from fsim_jax.estimators.base import for_each_part
+from fsim_jax.estimators.distribution import DistributionMethods, QuantileMethods
+from fsim_jax.estimators.layout import Inputs
 from fsim_jax.estimators.response import Response
 from fsim_jax.functions import model as functions
 
@@ -29,18 +33,103 @@ def refuse_risk_scorers() -> None:
         )
 
 
+class MeanRegressor(RegressorMixin, QuantileMethods):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _read_response(self, y: Any, event: Any, weights: Any, rows: int) -> Response:
+        _checks.one_of("missing", missing := getattr(self, "missing", "error"), ("error", "impute"))
+        return response.read(y, event, weights, rows, type(self).__name__, missing == "impute")
+
+    def _read_responses(self, y: Any, event: Any, weights: Any, rows: int) -> list[Response]:
+        """One for each column of y. The weights may have a column for each too."""
+        if len(shape := np.asarray(y).shape) != 2 or shape[1] < 2:
+            return [self._read_response(y, event, weights, rows)]
+        if event is not None:
+            raise ValueError("event goes with one response. Fit each censored response alone.")
+        if np.ndim(weights) == 2 and np.shape(weights) != shape:
+            raise ValueError(f"weights must have one column, or the shape of y, {shape}; found {np.shape(weights)}.")
+        shares = np.asarray(weights).T if np.ndim(weights) == 2 else [weights] * shape[1]
+        return [
+            self._read_response(column, None, own, rows) for column, own in zip(np.asarray(y).T, shares, strict=True)
+        ]
+
+    def _fit_responses(self, inputs: Inputs, y: Any, event: Any, weights: Any, groups: Any) -> Self:
+        responses = self._read_responses(y, event, weights, len(inputs.curves))
+        if len(responses) == 1:
+            return self._fit(inputs, responses[0], groups)
+        names = [str(name) for name in getattr(y, "columns", range(len(responses)))]
+        if len(set(names)) < len(names):
+            raise ValueError(f"The responses need different names; found {names}.")
+        with sharing():
+            self.estimators_ = [self._twin()._fit_part(inputs, own, groups) for own in responses]
+        self.response_names_ = names
+        self._response = responses[0]._replace(weights=np.max([own.weights for own in responses], axis=0))
+        return self._screened(inputs, self._response.weights)
+
+    @for_each_part
+    def _means(self, X: Any, **where: Any) -> np.ndarray:
+        refuse_risk_scorers()
+        return self._call(functions.predict, self._arguments(X, **where))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The mean response E[Y ∣ X], or E[min(Y, τ) ∣ X] where the horizon τ is finite.
+
+        Parameters
+        ----------
+        X : table of shape (m, columns)
+            New rows. Labelled columns are matched by grid position and by name.
+
+        Returns
+        -------
+        array of shape (m,), or (m, responses)
+            The predictions.
+        """
+        return self._means(self._read_to_predict(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
+        """R² = 1 − Σw(y − ŷ)² / Σw(y − ȳ)². Under censoring y is cut at the horizon, and w includes δ/Ḡ(T−).
+
+        Parameters
+        ----------
+        X, y, event
+            Test rows, in the form that `fit` takes.
+        sample_weight : array of shape (m,), optional
+            Their weights.
+
+        Returns
+        -------
+        float
+            R², or the mean of each response's.
+        """
+        _checks.same_order(X, y=y, sample_weight=sample_weight, event=event)
+        return self._score(self._means(X), y, sample_weight, event)
+
+    def _score(self, predictions: np.ndarray, y: Any, weights: Any, event: Any) -> float:
+        observed, parts = self._read_responses(y, event, weights, len(predictions)), self._parts()
+        if len(observed) != len(parts):
+            raise ValueError(f"y has {len(observed)} response(s), but the model has {len(parts)}.")
+        columns = zip(observed, predictions.reshape(len(predictions), -1).T, parts, strict=True)
+        return float(
+            np.mean(
+                [response.score(own, p, getattr(part, "horizon_", np.inf), part._response) for own, p, part in columns]
+            )
+        )
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class CurveRegressor(RegressorMixin, DistributionMethods):
+class CurveRegressor(MeanRegressor, DistributionMethods):
+    """One whose mean is a kernel smoother's."""
+
     n_basis: int | None = None
     kernel: Any = "auto"
     bandwidth: Any = "auto"
     loss: Any = None
     censoring: str = "doubly_robust"
     horizon: Any = "auto"
-
-    def _read_response(self, y: Any, event: Any, weights: Any, rows: int) -> Response:
-        _checks.one_of("missing", missing := getattr(self, "missing", "error"), ("error", "impute"))
-        return response.read(y, event, weights, rows, type(self).__name__, missing == "impute")
+    dtype: Any = "float64"
 
     def _bandwidths(self) -> np.ndarray:
         model, width = self.model_, self.model_.link.bandwidth
@@ -69,44 +158,7 @@ class CurveRegressor(RegressorMixin, DistributionMethods):
         """The bandwidth, or number of neighbours, of each entry of `cv_surface_`."""
         return np.asarray(self.model_.choice.ladder[..., 0], int if self.model_.smoother.neighbors else float)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The mean response E[Y ∣ X], or E[min(Y, τ) ∣ X] where the horizon τ is finite.
-
-        Parameters
-        ----------
-        X : table of shape (m, columns)
-            New rows. Labelled columns are matched by grid position and by name.
-
-        Returns
-        -------
-        array of shape (m,)
-            The predictions.
-        """
-        refuse_risk_scorers()
-        return self._call(functions.predict, self._arguments(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
-        """R² = 1 − Σw(y − ŷ)² / Σw(y − ȳ)². Under censoring y is cut at the horizon, and w includes δ/Ḡ(T−).
-
-        Parameters
-        ----------
-        X, y, event
-            Test rows, in the form that `fit` takes.
-        sample_weight : array of shape (m,), optional
-            Their weights.
-
-        Returns
-        -------
-        float
-            R².
-        """
-        _checks.same_order(X, y=y, sample_weight=sample_weight, event=event)
-        return self._score(self.predict(X), y, sample_weight, event)
-
-    def _score(self, predictions: np.ndarray, y: Any, weights: Any, event: Any) -> float:
-        observed = self._read_response(y, event, weights, len(predictions))
-        return response.score(observed, predictions, self.horizon_, self._response)
-
+    @for_each_part
     def predict_interval(
         self,
         X: Any,

@@ -65,6 +65,8 @@ class SingleIndexRegressor(IndexRegressor):
     ----------
     model_ : Model
         What `fsim_jax.fit` returned. Its `status` says whether the search converged.
+    estimators_, response_names_ : lists
+        With several responses, in place of `model_`: a regressor for each, and their names.
     coef_, coef_names_ : array and list
         β, with `linear`. A category is compared with the first.
     imputed_response_, response_mean_ : array and float
@@ -90,8 +92,9 @@ class SingleIndexRegressor(IndexRegressor):
         ----------
         X : table of shape (n, columns)
             A row for each curve: an array, a DataFrame or a scikit-fda `FDataGrid`.
-        y : array of shape (n,)
-            The responses, the censored times, or scikit-survival's structured array.
+        y : array of shape (n,), or (n, responses)
+            The responses, the censored times, or scikit-survival's structured array. Several responses get a model
+            each, and predictions then have them on their second axis.
         event : array of shape (n,), optional
             True or 1 where the lifetime was seen, and false or 0 where y is censored.
         weights : array of shape (n,), optional
@@ -107,4 +110,4 @@ class SingleIndexRegressor(IndexRegressor):
             The fitted estimator.
         """
         inputs = self._read_training(X, y=y, event=event, weights=weights, groups=groups)
-        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), groups)
+        return self._fit_responses(inputs, y, event, weights, groups)

@@ -9,6 +9,7 @@ from fsim_jax.core import conditional
 from fsim_jax.core.numerics.constants import SMALL_SAMPLE
 from fsim_jax.core.numerics.status import Status
 from fsim_jax.core.smoothing.bandwidth import UNBOUNDED
+from fsim_jax.core.stack import Stack
 
 _METHODS = {
     "auto": "penalised Gauss–Newton",
@@ -20,6 +21,7 @@ _METHODS = {
 }
 
 
+_LEAST_WEIGHT_SHOWN = 0.03
 _LINES = {"binomial": "logistic", "cox": "proportional hazards, log-linear in the score"}
 _CURVES = {"binomial": "free log odds", "cox": "a free log hazard ratio, which may change over follow-up"}
 
@@ -35,19 +37,25 @@ def facts_of(estimator: Any) -> dict[str, Any]:
             {"points": len(g), "from": g.min().item(), "to": g.max().item()} for g in estimator._layout.model_grids
         ],
     }
-    if hasattr(estimator, "groups_") and (count := len(np.unique(estimator.groups_[used]))) < used.sum():
-        facts["groups"] = {"count": count, "source": estimator._parts()[0].model_.grouping}
+    if (count := len(np.unique(estimator.groups_[used]))) < used.sum():
+        facts["groups"] = {"count": count, "source": estimator._leading_model().grouping}
+    if steps := estimator._layout.preprocessors and estimator._layout.preprocessors[0]._steps():
+        facts["preprocessing"] = steps
     if hasattr(estimator, "classes_"):
         counts = np.bincount(observed.y[used].astype(int), minlength=len(estimator.classes_)).tolist()
         facts["classes"] = dict(zip(map(str, estimator.classes_), counts, strict=True))
     if hasattr(estimator, "estimators_"):
-        parts = zip(facts["classes"], estimator.estimators_, strict=True)
+        parts = zip(facts.get("classes") or estimator.response_names_, estimator.estimators_, strict=True)
         return facts | {"parts": {name: _of_model(part) for name, part in parts}}
     return facts | _of_model(estimator)
 
 
 def _of_model(estimator: Any) -> dict[str, Any]:
     model, event = estimator.model_, estimator._response.event
+    if isinstance(model, Stack):
+        error = float(model.models[0].scaling.y_scale ** 2 * np.average(model.residuals**2, weights=model.weights))
+        members = estimator.members_.reset_index(names="name").to_dict("records")
+        return {"members": members, "held_out": {"fit": error}} | _blunders(model.models[0])
     facts = {
         "status": Status(int(model.status)).name.lower(),
         "family": model.family,
@@ -57,7 +65,7 @@ def _of_model(estimator: Any) -> dict[str, Any]:
     if model.family != "binomial" and np.isfinite(end := conditional.support(model).known_until):
         facts["end_of_follow_up"] = float(end)
     if model.family == "gaussian":
-        facts |= _of_regression(estimator)
+        facts |= _of_regression(estimator) | _blunders(model)
     if (evidence := model.evidence) is not None:
         unit = float(model.scaling.y_scale**2) if model.family == "gaussian" else 0.5
         errors = [unit * float(error) for error in (evidence.error, evidence.line_error, evidence.constant_error)]
@@ -69,6 +77,14 @@ def _of_model(estimator: Any) -> dict[str, Any]:
         )
         facts["linear"] = [{"name": name, "coef": coef, "standard_error": error} for name, coef, error in rows]
     return facts
+
+
+def _blunders(model: Any) -> dict[str, Any]:
+    return (
+        {}
+        if model.blunders is None or not model.blunders.any()
+        else {"blunders": np.flatnonzero(model.blunders).tolist()}
+    )
 
 
 def _of_regression(estimator: Any) -> dict[str, Any]:
@@ -93,8 +109,6 @@ def _of_regression(estimator: Any) -> dict[str, Any]:
         "candidates": None if model.candidates is None else len(model.candidates),
     }
     facts["index"] = {"method": model.method, "count": smoother.n_indices, **sizes}
-    if model.blunders is not None and model.blunders.any():
-        facts["blunders"] = np.flatnonzero(model.blunders).tolist()
     if smoother.timed:
         facts["drift"] = {"time_bandwidth": None if unbounded[-1] else estimator.time_bandwidth_, "cv": estimator.cv}
     return facts
@@ -116,7 +130,9 @@ def lines(facts: dict[str, Any], file_rows: Any = None) -> list[tuple[str, str]]
     """Pairs of a heading and its text. `file_rows` numbers the rows as their file does."""
     curves = "; ".join(f"{c['points']} points from {c['from']:g} to {c['to']:g}" for c in facts["curves"])
     rows = [("Model", facts["model"]), ("Data", f"{facts['rows']:,} rows; {curves}")]
-    if missing := facts["missing_responses"]:
+    if steps := facts.get("preprocessing"):
+        rows.append(("Preprocessing", "; ".join(steps)))
+    if (missing := facts["missing_responses"]) and "parts" not in facts:
         rows.append(("Missing", f"{missing:,} responses imputed; mean response {facts['response_mean']:.5g}"))
     if groups := facts.get("groups"):
         source = (
@@ -135,11 +151,20 @@ def lines(facts: dict[str, Any], file_rows: Any = None) -> list[tuple[str, str]]
 
 
 def _model_lines(facts: dict[str, Any], file_rows: Any) -> list[tuple[str, str]]:
-    family, held_out = facts["family"], facts.get("held_out", {})
-    if family == "gaussian":
-        rows = _regression_lines(facts, file_rows)
+    rows, held_out = _blunder_lines(facts.get("blunders"), file_rows), facts.get("held_out", {})
+    if "members" in facts:
+        text = "{weight:.0%} {name} (held-out mean squared error {error:.4g})"
+        rows += [
+            ("Member", text.format(**member)) for member in facts["members"] if member["weight"] >= _LEAST_WEIGHT_SHOWN
+        ]
+        return [
+            *rows,
+            ("Held out", f"mean squared error {held_out['fit']:.4g}, of the blend of {len(facts['members'])} members"),
+        ]
+    if (family := facts["family"]) == "gaussian":
+        rows += _regression_lines(facts)
     else:
-        rows = [("Link", (_LINES if held_out["straight"] else _CURVES)[family])]
+        rows.append(("Link", (_LINES if held_out["straight"] else _CURVES)[family]))
     if held_out:
         errors = " {fit:.4g}, where a line has {line:.4g} and a constant {constant:.4g}".format(**held_out)
         rows.append(("Held out", ("mean squared error" if family == "gaussian" else "log loss") + errors))
@@ -168,14 +193,18 @@ def estimand(family: str, horizon: float | None) -> str:
     return f"the restricted mean E[min(Y, {horizon:.5g})]: lifetimes past that horizon count as ending there"
 
 
-def _regression_lines(facts: dict[str, Any], file_rows: Any) -> list[tuple[str, str]]:
+def _blunder_lines(blunders: list[int] | None, file_rows: Any) -> list[tuple[str, str]]:
     rows = []
-    if blunders := facts.get("blunders"):
+    if blunders:
         numbers, where = (blunders, "counting from 0") if file_rows is None else (file_rows[blunders], "of the file")
         listed = ", ".join(map(str, numbers[:10])) + f" and {len(blunders) - 10:,} more" * (len(blunders) > 10)
         named = f"row{'s' * (len(blunders) > 1)} {listed} ({where})"
         rows.append(("Blunders", f"left out, for a response or time far from all others: {named}"))
-    held_out = facts.get("held_out", {})
+    return rows
+
+
+def _regression_lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    rows, held_out = [], facts.get("held_out", {})
     if held_out.get("straight"):
         rows.append(("Index", "a blend of ridge regressions"))
     elif index := facts.get("index"):

@@ -82,7 +82,7 @@ class SingleIndexSurvival(IndexEstimator, DistributionMethods):
         array of shape (m,)
             The risk scores.
         """
-        return self._call(functions.predict, self._arguments(X))
+        return self._call(functions.predict, self._arguments(self._read_to_predict(X)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
         """Harrell's concordance: among pairs whose order is known, the share that the risk scores put right.
@@ -100,7 +100,7 @@ class SingleIndexSurvival(IndexEstimator, DistributionMethods):
             0.5 for a guess, and 1 at best.
         """
         _checks.same_order(X, y=y, sample_weight=sample_weight, event=event)
-        risks = self.predict(X)
+        risks = self.predict(self._read(X))
         observed = self._read_response(y, event, sample_weight, len(risks))
         response.check_events_given(observed, self._response)
         return lifetime_scores.concordance(observed, risks)

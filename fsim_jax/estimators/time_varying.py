@@ -12,7 +12,6 @@ from fsim_jax.core.bands import DriftTest
 from fsim_jax.core.numerics.compilation import computing
 from fsim_jax.estimators import dates
 from fsim_jax.estimators.index_methods import IndexRegressor
-from fsim_jax.estimators.regressor import refuse_risk_scorers
 from fsim_jax.functions import model as functions
 from fsim_jax.functions.arguments import random_keys
 
@@ -87,7 +86,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         inputs = self._read_training(X, y=y, event=event, weights=weights, time=time, groups=groups)
         times, self._time_kind = _read_times(inputs.time, time, len(inputs.curves))
         inputs = inputs._replace(time=np.arange(len(inputs.curves), dtype=float) if times is None else times)
-        return self._fit(inputs, self._read_response(y, event, weights, len(inputs.curves)), groups)
+        return self._fit_responses(inputs, y, event, weights, groups)
 
     @property
     def time_bandwidth_(self) -> float:
@@ -128,8 +127,8 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
         array of shape (m,)
             The predictions.
         """
-        refuse_risk_scorers()
-        return self._call(functions.predict, self._arguments(X, time))
+        _checks.same_order(X, time=time)
+        return self._means(self._read_to_predict(X), time=time)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, time: Any = None, event: Any = None) -> float:
         """R² = 1 − Σw(y − ŷ)² / Σw(y − ȳ)². Under censoring y is cut at the horizon, and w includes δ/Ḡ(T−).
@@ -147,7 +146,7 @@ class TimeVaryingSingleIndexRegressor(IndexRegressor):
             R².
         """
         _checks.same_order(X, y=y, sample_weight=sample_weight, event=event)
-        return self._score(self.predict(X, time), y, sample_weight, event)
+        return self._score(self._means(X, time=time), y, sample_weight, event)
 
     @computing()
     def drift_test(self, n_bootstrap: int = 199, random_state: Any = 0) -> DriftTest:

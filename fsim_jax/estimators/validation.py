@@ -1,19 +1,31 @@
 """A model's error on rows that it has not seen, in the terms of its field, beside simpler methods."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 from sklearn.metrics import roc_auc_score
+from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax.core.numerics.compilation import computing
 from fsim_jax.estimators import baselines, folds, lifetime_scores, response
 from fsim_jax.estimators.folds import Trial
+from fsim_jax.estimators.novelty import STATISTICS
 from fsim_jax.estimators.response import Response
 from fsim_jax.functions.model import ExtrapolationWarning
 from fsim_jax.functions.survival import kaplan_meier
 
+_REASONS = {
+    "T2": "leverage",
+    "Q": "residual distance",
+    "peak": "a stray point",
+    "error": "large error",
+    "score": "score out of range",
+}
+_METHODS = ("model", "PLS", "ridge", "constant")
 _BRIER_LEVELS = np.linspace(0.1, 0.9, 9)
 
 
@@ -28,7 +40,7 @@ class Validation(NamedTuple):
         A row for each method, and a column for each measure.
     predictions : DataFrame
         A row for each tested row, labelled by its place in X: `measured`, its `weight`, and each method's prediction.
-        Lifetimes add `event` and `risk`.
+        Lifetimes add `event` and `risk`. Then come `T2`, `Q` and `peak` as multiples of their limits, and `outside`.
     probabilities : DataFrame or None
         For the same rows, the model's probability of each class, or of outlasting each of a few times.
     """
@@ -37,6 +49,22 @@ class Validation(NamedTuple):
     figures: pd.DataFrame
     predictions: pd.DataFrame
     probabilities: pd.DataFrame | None
+
+    @property
+    def suspects(self) -> pd.DataFrame:
+        """The rows of `predictions` with an unusual curve or an outlying error, worst first, with the `reason`."""
+        rows = self.predictions
+        errors = (
+            abs(rows["model"] - rows["measured"]) if "constant" in rows and "event" not in rows else 0 * rows["weight"]
+        )
+        # The cut-off is what the largest of so many normal errors passes once in twenty samples.
+        limit = errors.quantile(0.9) / ndtri(0.95) * ndtri(1 - 0.025 / len(rows))
+        sizes = rows[list(STATISTICS)].assign(error=errors / (limit or np.inf))
+        flags = (sizes > 1).assign(score=rows["outside"] & (sizes[list(STATISTICS)] <= 1).all(axis=1))
+        order = sizes.max(axis=1)[flags.any(axis=1)].sort_values(ascending=False).index
+        return rows.loc[order].assign(
+            reason=[", ".join(_REASONS[name] for name in flags.columns[own]) for own in flags.loc[order].to_numpy()]
+        )
 
     @property
     def confusion(self) -> pd.DataFrame:
@@ -99,6 +127,11 @@ def _forecasts(trial: Trial, horizon: float, training: Response, times: Any) -> 
     return found, np.broadcast_arrays(model.predict_survival_function(unseen, times), overall)
 
 
+def _novelty(trial: Trial) -> dict[str, Any]:
+    found = trial.model._diagnosis(trial.unseen.curves)
+    return {name: found[name] / found[f"{name}_limit"] for name in STATISTICS} | {"outside": found["outside"]}
+
+
 def _events(observed: Response) -> np.ndarray:
     return np.ones(len(observed.y), bool) if observed.event is None else observed.event
 
@@ -111,9 +144,30 @@ def _test_trial(model: Any, X: Any, test: tuple[Any, Any]) -> Trial:
         )
     observed = response.read(y, None, None, len(unseen.curves), "validate", allow_missing=True)
     response.check_events_given(observed, model._response)
-    return Trial(
-        model, folds.training_inputs(model, X), folds.groups_of(model), unseen, observed, np.arange(len(observed.y))
-    )
+    return Trial(model, folds.training_inputs(model, X), model.groups_, unseen, observed, np.arange(len(observed.y)))
+
+
+def _brier_times(training: Response) -> np.ndarray:
+    times = np.unique(np.quantile(training.y[_events(training)], _BRIER_LEVELS, method="lower"))
+    return times[(times < training.y.max()) | (times == times[0])]
+
+
+def _pooled(trials: Iterator[Trial], *settings: Any) -> tuple[Response, pd.DataFrame, dict[str, np.ndarray]]:
+    """For all tested rows that count, in their own order: the response, the predictions and any probabilities."""
+    tables, responses, chances = [], [], []
+    with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
+        for trial in trials:
+            found, probabilities = _forecasts(trial, *settings)
+            tables.append(pd.DataFrame(found | _novelty(trial), trial.rows))
+            responses.append(trial.observed)
+            chances.append(probabilities)
+    table = pd.concat(tables)
+    fields: Any = [None if parts[0] is None else np.concatenate(parts) for parts in zip(*responses, strict=True)]
+    observed = Response(*fields)
+    order = np.argsort(table.index)
+    order = order[observed.weights[order] > 0]
+    pooled: Any = [] if chances[0] is None else np.concatenate(chances, axis=1)[:, order]
+    return observed.rows(order), table.iloc[order].copy(), dict(zip(("model", "constant"), pooled, strict=False))
 
 
 @computing()
@@ -140,48 +194,33 @@ def validate(model: Any, X: Any, *, cv: int = 10, test: tuple[Any, Any] | None =
     Validation
         The figures, and the held-out predictions.
     """
-    training, times = model._parts() and model._response, None
+    if hasattr(model, "response_names_"):
+        raise ValueError("This model has several responses. Validate each of its estimators_.")
+    check_is_fitted(model)
+    training = model._response
     if test is None:
         scheme, horizon, trials = folds.cross_validation(model, X, cv)
     else:
         trials = iter([trial := _test_trial(model, X, test)])
         scheme, horizon = f"{np.count_nonzero(trial.observed.weights):,} test rows", getattr(model, "horizon_", np.inf)
-    if training.is_censored or hasattr(model, "predict_median"):
-        times = np.unique(np.quantile(training.y[_events(training)], _BRIER_LEVELS, method="lower"))
-        times = times[(times < training.y.max()) | (times == times[0])]
-    with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
-        results = [(t.rows, t.observed, *_forecasts(t, horizon, training, times)) for t in trials]
-    table = pd.concat([pd.DataFrame(seen._asdict() | found, rows) for rows, seen, found, _ in results])
-    order = np.argsort(table.index)
-    order = order[table["weights"].to_numpy()[order] > 0]
-    table, fields = table.iloc[order], list(Response._fields)
-    observed = Response(*(None if table[name].isna().any() else table[name].to_numpy() for name in fields))  # type: ignore[arg-type]
-    predictions = pd.DataFrame({"measured": observed.y, "weight": observed.weights}, table.index).join(
-        table.drop(columns=fields)
-    )
+    times = _brier_times(training) if training.is_censored or hasattr(model, "predict_median") else None
+    observed, table, chances = _pooled(trials, horizon, training, times)
     figures: dict[str, dict[str, float]] = {}
-    if "constant" in predictions:
+    if "constant" in table:
         y, weights = response.known_targets(observed, horizon, training)
-        figures = {
-            name: _calibration_figures(y, table[name].to_numpy(), weights)
-            for name in ("model", "PLS", "ridge", "constant")
-        }
-    probabilities = None
-    if results[0][3] is not None:
-        chances = dict(
-            zip(("model", "constant"), np.concatenate([result[3] for result in results], axis=1)[:, order], strict=True)
-        )
-        probabilities = pd.DataFrame(chances["model"], table.index, model.classes_ if times is None else times)
-        if times is None:
-            figures = {name: _class_figures(observed, values) for name, values in chances.items()}
-            predictions["measured"] = model.classes_[observed.y.astype(int)]
-        else:
-            predictions.insert(1, "event", _events(observed))
-            for name, alive in chances.items():
-                ranking = lifetime_scores.concordance(observed, table["risk"].to_numpy()) if name == "model" else 0.5
-                brier = lifetime_scores.integrated_brier_score(observed, times, alive, training)
-                figures[name] = figures.get(name, {}) | {"concordance": ranking, "Brier score": brier}
+        figures = {name: _calibration_figures(y, table[name].to_numpy(), weights) for name in _METHODS}
+    table.insert(0, "weight", observed.weights)
+    if times is not None:
+        table.insert(0, "event", _events(observed))
+        for name, alive in chances.items():
+            ranking = lifetime_scores.concordance(observed, table["risk"].to_numpy()) if name == "model" else 0.5
+            brier = lifetime_scores.integrated_brier_score(observed, times, alive, training)
+            figures[name] = figures.get(name, {}) | {"concordance": ranking, "Brier score": brier}
+    elif chances:
+        figures = {name: _class_figures(observed, values) for name, values in chances.items()}
+    table.insert(0, "measured", model.classes_[observed.y.astype(int)] if hasattr(model, "classes_") else observed.y)
+    probabilities = pd.DataFrame(chances["model"], table.index, getattr(model, "classes_", times)) if chances else None
     named = pd.DataFrame.from_dict(figures, orient="index").rename(
         columns={"RMSE": "RMSECV" if test is None else "RMSEP"}
     )
-    return Validation(scheme, named, predictions, probabilities)
+    return Validation(scheme, named, table, probabilities)

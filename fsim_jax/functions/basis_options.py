@@ -15,7 +15,7 @@ from fsim_jax.functions.options import Options
 
 _MOST_COEFFICIENTS = 2000
 _MOST_CANDIDATES = 5_000_000
-_FEWEST_POINTS_OF_A_CURVE = 12
+FEWEST_POINTS_OF_A_CURVE = 12
 
 
 def checked_moments(curves: Any, weights: Any) -> tuple[Any, Any]:
@@ -85,7 +85,7 @@ def build(options: Options, curves: Any, linear: Any, weights: Any, grid: Any) -
     method, n_basis, points, xp = options.method, options.n_basis, curves.shape[1], namespace()
     grids, searches = [np.linspace(0, 1, points)] if grid is None else _checks.grids(grid, points), method in SEARCHES
     is_curve = grid is not None or method in ("given", "derivative_pca") or options.basis in ("fourier", "pca")
-    fewest = 2 if is_curve else n_basis or _FEWEST_POINTS_OF_A_CURVE
+    fewest = 2 if is_curve else n_basis or FEWEST_POINTS_OF_A_CURVE
     plain = options.basis == "identity" or points < max(fewest, 2)
     quadrature = features.quadrature_of(grids, plain)
     centre, variance = checked_moments(curves, weights)

@@ -10,12 +10,13 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from fsim_jax import _checks
-from fsim_jax.core import conditional, index_count, intervals
+from fsim_jax.core import conditional, index_count, intervals, stack
 from fsim_jax.core import model as core
 from fsim_jax.core.model import Model, Query
 from fsim_jax.core.numerics.compilation import computing, in_transformation, is_traced, namespace, remembered, to_numpy
 from fsim_jax.core.numerics.constants import TIME_REACH
 from fsim_jax.core.numerics.widening import needs_float64
+from fsim_jax.core.stack import Stack
 from fsim_jax.functions import arguments, training
 from fsim_jax.functions.arguments import matrix, public
 from fsim_jax.functions.options import Options
@@ -130,17 +131,23 @@ def rescaled_time(model: Model, time: Any, rows: int) -> Any:
 _in_numpy = remembered(to_numpy)
 
 
-def _usable(model: Model) -> Model:
+def _usable(model: Any) -> Any:
     """With the arrays, and so the precision, of where it is used: inside a transformation or outside."""
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | Stack):
         raise ValueError(f"model must be what fit returns, or an estimator's model_; found {type(model).__name__}.")
     if in_transformation():
         return model if is_traced(model.status) else jax.tree.map(jax.numpy.asarray, model)
     return _in_numpy(model) if isinstance(model.status, jax.Array) else model
 
 
-def query_of(model: Model, X: Any, time: Any = None, linear: Any = None) -> Query:
+def leading(model: Model | Stack) -> Model:
+    """The model that knows the training rows: for a stack, its first member."""
+    return model.models[0] if isinstance(model, Stack) else model
+
+
+def query_of(model: Model | Stack, X: Any, time: Any = None, linear: Any = None) -> Query:
     """New rows, checked. The user is told of those far from the training rows."""
+    model = leading(model)
     features = model.features
     curves = matrix("X", X, width=len(features.centre) if features else model.sample.columns.shape[1])
     (linear,) = arguments.floats(
@@ -156,20 +163,22 @@ def query_of(model: Model, X: Any, time: Any = None, linear: Any = None) -> Quer
     return query
 
 
-def _in_dtype(values: Any, model: Model, query: Query) -> Array:
-    return values.astype(arguments.float_dtype(query.curves, model.target.y), copy=False)
+def _in_dtype(values: Any, model: Model | Stack, query: Query) -> Array:
+    return values.astype(arguments.float_dtype(query.curves, leading(model).target.y), copy=False)
 
 
 @public
-def predict(model: Model, X: ArrayLike, *, time: ArrayLike | None = None, linear: ArrayLike | None = None) -> Array:
+def predict(
+    model: Model | Stack, X: ArrayLike, *, time: ArrayLike | None = None, linear: ArrayLike | None = None
+) -> Array:
     """The mean response βᵀW + r̂(⟨θ, X⟩), or the restricted mean E[min(Y, τ)] where the model has a horizon τ.
 
     For the family "binomial" that is a probability. For "cox" it is a risk score, the log hazard ratio.
 
     Parameters
     ----------
-    model : Model
-        From `fit`, or an estimator's `model_`.
+    model : Model or Stack
+        From `fit` or `fit_stack`, or an estimator's `model_`.
     X : array of shape (m, points)
         New curves, on the training grid.
     time : float or array of shape (m,)
@@ -182,14 +191,15 @@ def predict(model: Model, X: ArrayLike, *, time: ArrayLike | None = None, linear
     array of shape (m,)
         The predictions.
     """
-    query = query_of(model := _usable(model), X, time, linear)
-    return _in_dtype(core.predict(model, query), model, query)
+    query = query_of(fitted := _usable(model), X, time, linear)
+    values = stack.predict(fitted, query.curves) if isinstance(fitted, Stack) else core.predict(fitted, query)
+    return _in_dtype(values, fitted, query)
 
 
 @public
 @computing()
 def predict_interval(
-    model: Model,
+    model: Model | Stack,
     X: ArrayLike,
     level: float = 0.95,
     kind: str = "mean",
@@ -233,6 +243,10 @@ def predict_interval(
     _checks.one_of("method", method, ("default", "bootstrap", "asymptotic"))
     if kind == "observation" and method != "default":
         raise ValueError(f"method={method!r} gives an interval for the mean; kind='observation' has only the default.")
+    if isinstance(model, Stack):
+        if kind != "observation":
+            raise ValueError("A stack has an interval only for a new observation: pass kind='observation'.")
+        return predict_quantiles.__wrapped__(model, X, [(1 - level) / 2, (1 + level) / 2], time=time, linear=linear)  # type: ignore[attr-defined]
     if model.family != "gaussian" and method != "default":
         raise ValueError(f"method={method!r} has no use with family={model.family!r}, which has only the default.")
     if method == "bootstrap":
@@ -247,7 +261,7 @@ def predict_interval(
 @public
 @computing()
 def predict_quantiles(
-    model: Model,
+    model: Model | Stack,
     X: ArrayLike,
     quantiles: Any = (0.1, 0.5, 0.9),
     *,
@@ -271,5 +285,7 @@ def predict_quantiles(
         They never cross, and are not negative if no training response is. One past the end of follow-up is infinite.
     """
     levels = _checks.probabilities("quantiles", quantiles).ravel()
-    query = query_of(model := _usable(model), X, time, linear)
-    return _in_dtype(conditional.quantiles(model, query, levels), model, query)
+    query = query_of(fitted := _usable(model), X, time, linear)
+    if isinstance(fitted, Stack):
+        return _in_dtype(stack.quantiles(fitted, query.curves, levels), fitted, query)
+    return _in_dtype(conditional.quantiles(fitted, query, levels), fitted, query)

@@ -159,7 +159,9 @@ def checked(
     return Training(xp.asarray(curves), xp.asarray(linear), xp.asarray(y), share, event, time, codes, blunders, dtype)
 
 
-def prepare(options: Options, training: Training, grid: Any) -> tuple[Sample, Any, Settings, dict[str, Any]]:
+def prepare(
+    options: Options, training: Training, grid: Any, with_line: bool = True
+) -> tuple[Sample, Any, Settings, dict[str, Any]]:
     """The sample, its features, the settings, and what the model must remember of the rows."""
     xp, (curves, linear, y, weights, event, time, groups, blunders, dtype) = namespace(), training
     neighbours = rows_that_count(weights if event is None or options.censoring == "synthetic" else weights * event)
@@ -183,7 +185,7 @@ def prepare(options: Options, training: Training, grid: Any) -> tuple[Sample, An
         is_default = options.method == "auto" and smoother.adaptive and (smoother.n_indices, smoother.degree) == (1, 1)
         if options.family != "gaussian" and roughness is not None:
             settings = settings._replace(plain_prior=features.plain_precision(centre_and_variance(curves, weights)[1]))
-        elif is_default and options.family == "gaussian":
+        elif is_default and with_line and options.family == "gaussian":
             design: Any = (None, lambda coef: features.functions @ coef)
             if len(curves) <= constants.SMALL_SAMPLE:
                 # One more basis function, zero for now, will be the line's index.

@@ -13,8 +13,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from fsim_jax import __version__
-from fsim_jax.core import fitting, model, selection
-from fsim_jax.core.index import features, problem, scoring
+from fsim_jax.core import fitting, model, selection, stack
+from fsim_jax.core.index import features, kernel_ridge, problem, scoring
 from fsim_jax.core.inference import hazard
 from fsim_jax.core.response import censoring
 from fsim_jax.core.smoothing import bandwidth, kernels, link, mesh, smoother
@@ -22,9 +22,11 @@ from fsim_jax.estimators import (
     classifier,
     functional_kernel,
     layout,
+    novelty,
     preprocessing,
     response,
     single_index,
+    stacked,
     survival,
     time_varying,
 )
@@ -42,6 +44,7 @@ RECORDS: dict[str, Any] = {
         *(model.Model, model.Clock, fitting.Index, features.Features, censoring.Target, bandwidth.Choice),
         *(problem.Sample, problem.Scaling, problem.Estimate, selection.Evidence, hazard.Hazard, scoring.Surface),
         *(link.TabulatedLink, link.PlainLink, mesh.Axis, smoother.Smoother, kernels.Kernel),
+        *(stack.Stack, kernel_ridge.KernelRidges, novelty.Screen),
         *(layout.Layout, layout.Covariate, response.Response, functional_kernel.Embedding),
     )
 }
@@ -52,14 +55,18 @@ _ESTIMATORS: dict[str, Any] = {
         functional_kernel.FunctionalKernelRegressor,
         classifier.SingleIndexClassifier,
         single_index.SingleIndexRegressor,
+        stacked.StackedRegressor,
         survival.SingleIndexSurvival,
         time_varying.TimeVaryingSingleIndexRegressor,
     )
 }
 _PUBLIC = ("model", "n_features_in", "feature_names_in", "coef", "coef_names", "imputed_response", "response_mean")
 ATTRIBUTES = (
-    {field: f"{field}_" for field in (*_PUBLIC, "classes", "estimators", "source", "grid", "input_grid")}
-    | {field: f"_{field}" for field in ("layout", "response", "time_kind", "embedding")}
+    {
+        field: f"{field}_"
+        for field in (*_PUBLIC, "classes", "estimators", "response_names", "source", "grid", "input_grid", "reference")
+    }
+    | {field: f"_{field}" for field in ("layout", "response", "time_kind", "embedding", "screen", "segments")}
     | {"output": "_sklearn_output_config"}
 )
 """Where an estimator keeps each fitted field of the file."""

@@ -20,7 +20,8 @@ class Section(NamedTuple):
     name: str
     model: Any
     y: Any
-    validation: Validation
+    validations: list[tuple[Validation, Any]]
+    """Each with the names of its rows."""
 
 
 def _draw(plot: Callable[..., Axes], *arguments: Any, **options: Any) -> tuple[str, str]:

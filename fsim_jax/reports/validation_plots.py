@@ -1,5 +1,7 @@
 """Figures of held-out predictions, as `validate` returns them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,9 +9,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from fsim_jax.estimators.validation import Validation
 from fsim_jax.functions.survival import kaplan_meier
-from fsim_jax.reports.axes import labelled, legend, thinned
+from fsim_jax.reports.axes import MOST_POINTS, labelled, legend, thinned
 
 _MOST_BINS, _ROWS_IN_A_BIN = 10, 30
+_MOST_LABELS = 6
 
 
 def _bins(values: pd.Series, count: int) -> list[np.ndarray]:
@@ -152,4 +155,37 @@ def plot_roc(validation: Validation, ax: Axes | None = None) -> Axes:
     if ax.lines:
         legend(ax)
     _diagonal(ax)
+    return ax
+
+
+def plot_influence(validation: Validation, ax: Axes | None = None, ids: Any = None) -> Axes:
+    """Each held-out curve's residual distance Q against its leverage T², as multiples of their limits.
+
+    Parameters
+    ----------
+    validation : Validation
+        Of any model.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default in a new figure.
+    ids : array, optional
+        A name for each row of X, to label the worst suspects by. By default their numbers.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+    """
+    ax = labelled(ax, "leverage T² ÷ its limit", "residual distance Q ÷ its limit", "Influence, held out")
+    points, suspects = validation.predictions[["T2", "Q"]].clip(lower=1e-4), validation.suspects.index
+    ax.loglog(*points.to_numpy()[thinned(len(points))].T, ".", alpha=0.6, label="ordinary")
+    if len(suspects):
+        ax.loglog(*points.loc[suspects[:MOST_POINTS]].to_numpy().T, "o", color="C3", markersize=4, label="suspect")
+        legend(ax)
+    for row in suspects[:_MOST_LABELS]:
+        name = str(row if ids is None else np.asarray(ids)[row])
+        ax.annotate(
+            name, tuple(points.loc[row]), (3, 3), textcoords="offset points", fontsize="x-small", parse_math=False
+        )
+    ax.axhline(1, color="0.6", linewidth=0.8)
+    ax.axvline(1, color="0.6", linewidth=0.8)
     return ax

@@ -52,7 +52,7 @@ def test_fit_and_predict_equal_the_library(fsim):
     )
     result = printed(fsim("predict m.npz new.csv --level 0.9 --id name --quantiles 0.5"))
     model = fj.SingleIndexRegressor().fit(DATA.X, DATA.y)
-    assert result.columns.tolist() == ["name", "prediction", "lower", "upper", "q0.5"]
+    assert result.columns.tolist() == ["name", "prediction", "lower", "upper", "q0.5", "outside"]
     assert result["name"][0] == "'=cmd0"
     assert_allclose(result.iloc[:, 1:4], np.c_[model.predict(DATA.X), model.predict_interval(DATA.X, 0.9)], atol=1e-6)
     fj.save(model, "from_python.npz")
@@ -69,7 +69,7 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
     errors, html = facts["cross_validation"], (tmp_path / "r.html").read_text(encoding="utf-8")
     assert 0.03 < errors["model"] < errors["linear"] < errors["constant"]
     assert facts["censored_share"] == pytest.approx(1 - event.mean())
-    assert html.count("src=") == html.count('src="data:image/png') == 9
+    assert html.count("src=") == html.count('src="data:image/png') == 10
     assert "<b>" not in html
     assert "&lt;b&gt;$\\x$" in html
 
@@ -85,8 +85,9 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(fsim, tmp_path):
 def test_the_report_judges_the_errors_and_shows_drift_and_a_second_index(errors, verdict, monkeypatch):
     monkeypatch.setattr(page, "_draw", lambda plot, *_, **__: (plot.__name__, ""))
     figures = pd.DataFrame({"RMSECV": errors, "RPD": 1.0}, ["model", "PLS", "ridge", "constant"])
+    rows = pd.DataFrame({"weight": [1], "T2": 0, "Q": 0, "peak": 0, "outside": False})
     section = page.Section(
-        "y", SimpleNamespace(n_indices_=2, drift_test=None), None, Validation("5 folds", figures, None, None)
+        "y", SimpleNamespace(n_indices_=2, drift_test=None), None, [(Validation("5 folds", figures, rows, None), None)]
     )
     text = " ".join(page.page([section], None, None, []).split())
     assert verdict in text
@@ -126,6 +127,22 @@ def test_lifetimes_between_two_dates_with_status_codes(fsim, tmp_path):
         result[["prediction", "median"]], np.c_[model.predict(DATA.X), model.predict_median(DATA.X)], atol=1e-6
     )
     assert "is before 'end'" in fsim("fit cohort.csv --start end --response start", status=1).err
+
+
+def test_a_calibration_of_two_responses_is_tested_on_a_second_file(fsim, tmp_path):
+    table = TABLE.assign(other=DATA.z).rename(columns={"name": "Sample"})
+    table.loc[3, "other"], table.loc[240, "y"] = np.nan, 9
+    table[:200].to_csv("old.csv", index=False)
+    table[200:].iloc[:, ::-1].to_csv("new.csv", index=False)
+    command = "fit old.csv --response y --response other --missing drop --savgol 5 --test new.csv --id sample"
+    facts = json.loads(fsim(command, "--held-out h.csv --out m.npz --json").out)
+    assert facts["parts"]["y"]["test"]["suspects"][0] == "=cmd240"
+    held_out, result = pd.read_csv("h.csv"), printed(fsim("predict m.npz new.csv"))
+    assert result.columns.tolist() == ["prediction_y", "prediction_other", "outside"]
+    assert_allclose(held_out["prediction"], result.iloc[:, :2].melt()["value"])
+    assert held_out["id"][0] == "'=cmd200"
+    assert "different files" in fsim(command, "--held-out new.csv", status=1).err
+    assert "--event has no use" in fsim("fit old.csv --response y --model stack --event age", status=1).err
 
 
 def test_missing_responses_are_left_out_only_on_request(fsim):

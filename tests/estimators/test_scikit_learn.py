@@ -6,7 +6,12 @@ import fsim_jax as fj
 # The estimators take NumPy's arrays, and that one check only runs under an environment variable.
 CHECKS = [
     pytest.param(*pair, id=f"{pair[0]}-{pair[1].func.__name__}")
-    for estimator in (fj.SingleIndexRegressor(), fj.FunctionalKernelRegressor(), fj.SingleIndexClassifier())
+    for estimator in (
+        fj.SingleIndexRegressor(),
+        fj.FunctionalKernelRegressor(),
+        fj.SingleIndexClassifier(),
+        fj.CurveTransformer(ends="hold"),
+    )
     for pair in estimator_checks_generator(estimator)
     if pair[1].func.__name__ != "check_array_api_input"
 ]

@@ -8,23 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from scipy.fft import dct
 from scipy.linalg import block_diag
 
-from fsim_jax.core.index import bases, features, ridge
+from fsim_jax.core.index import bases, features, paths, ridge
+from fsim_jax.core.index.paths import Unpenalised
 from fsim_jax.core.index.problem import Problem
 from fsim_jax.core.numerics import constants, padding, weighted
-from fsim_jax.core.numerics.batches import eigh
+from fsim_jax.core.numerics.batches import eigh, when
 from fsim_jax.core.numerics.chunks import map_over
-from fsim_jax.core.numerics.compilation import namespace, step, widest_float
+from fsim_jax.core.numerics.compilation import T, namespace, step, widest_float
+from fsim_jax.core.numerics.sharing import shared
 from fsim_jax.core.numerics.weighted import Rows, divide
 from fsim_jax.core.response import groups as grouping
 from fsim_jax.core.response import outliers
 from fsim_jax.core.response.groups import Groups
 
 _WINDOWS = 8
-_BLEND_STEPS = 30
 
 
 class Design(NamedTuple):
@@ -91,132 +92,85 @@ def on_grid(curves: Any, grids: list[np.ndarray], centre: Any, weights: Any, ord
     return design, lambda coef: (coef * factor)[np.concatenate(bins)]
 
 
-def _held_out(identity: float, vectors: Array, factors: Array, y: Rows, root: Rows, groups: Groups) -> Array:
-    """Held-out residuals for each column of `factors`, where identity·I + V·diag(factors)·Vᵀ makes the plain ones.
-
-    Leaving a group out frees its level, which is solved for exactly. Rows differ within it as when left out alone.
-    """
-    residuals = identity * y[:, None] + vectors @ (factors * (y @ vectors)[:, None])
-    sums, weight = grouping.totals(root[:, None] * vectors, groups), grouping.totals(root**2, groups)[:, None]
-
-    def ratio(numerator: Array, whole: Array, parts: Array) -> Array:
-        # A row that a covariate fits alone has nothing left to divide by.
-        floor = jnp.finfo(y.dtype).eps ** 0.5 * identity * whole + jnp.finfo(y.dtype).eps * whole
-        return divide(numerator, jnp.maximum(identity * whole + parts**2 @ factors, floor))
-
-    alone = ratio(divide(residuals, root[:, None]), jnp.ones((1, 1), y.dtype), vectors)
-    level = ratio(grouping.totals(root[:, None] * residuals, groups), weight, sums)
-    return level + alone - divide(grouping.totals(root[:, None] ** 2 * alone, groups), weight)
-
-
-def _between_groups(directions: Float[Array, "n r"], root: Rows, groups: Groups) -> Float[Array, " r"]:
-    """The share of each direction's variance that lies between groups."""
-    means = divide(grouping.totals(root[:, None] * directions, groups), grouping.totals(root**2, groups)[:, None])
-    return divide(root**2 @ means**2, (directions**2).sum(axis=0))
-
-
-def _unseen(
-    logs: Float[Array, " K"], residuals: Float[Array, "n K"], weights: Rows, groups: Groups, worth: Array
-) -> Array:
-    """For each row, the belief in each candidate without its own group's say, which would flatter its error."""
-    losses = weights[:, None] * residuals**2
-    own = divide(grouping.totals(losses, groups), losses.sum(axis=0, keepdims=True))
-    return nn.softmax(logs[None] - worth / 2 * jnp.log1p(-jnp.minimum(own, 0.9)), axis=1)
-
-
-def _ridges(
-    design: Design, fixed: Float[Array, "n 1+q"], y: Rows, weights: Rows, groups: Groups, worth: Array, repeats: Array
-) -> Line:
-    """For each prior, the ridge averaged over penalties by how well they do. The `fixed` columns have none."""
-    root, eps, share = jnp.sqrt(weights), jnp.finfo(y.dtype).eps, constants.LIKELIHOOD_SHARE
-    values, vectors = eigh(fixed.T @ (weights[:, None] * fixed))
-    to_span = vectors * jnp.where(values > eps**0.7 * values[-1], divide(1, jnp.sqrt(jnp.abs(values))), 0)[None]
-    span = root[:, None] * (fixed @ to_span)
-
-    def beside(columns: Array) -> Array:
-        return columns - span @ (span.T @ columns)
-
-    views, response = beside(root[:, None] * design.values)[None], beside(root * y)
+def _under_priors(function: Callable[..., T], design: Design, free: Unpenalised, extra: Any) -> T:
+    """Map `function(columns, scale, in_cosines, extra)` over the priors. The columns are ready for the ridge."""
+    views = free.beside(free.root[:, None] * design.values)[None]
     views = views if design.cosines is None else jnp.concatenate([views, views @ design.cosines[None]])
-    least, most, count = constants.PENALTIES
-    shares = np.geomspace(max(least, 30 * eps), most, count).astype(y.dtype)
-    # Subtracting the fit from I would leave only rounding where the rows can be interpolated.
-    by_rows = len(y) <= max(64, 1.5 * views.shape[2])
 
-    def under_prior(prior: tuple[Array, Array]) -> Line:
-        scale, in_cosines = prior
-        columns = views[in_cosines * (len(views) - 1)] * scale[None]
-        values, vectors = eigh(columns @ columns.T if by_rows else columns.T @ columns)
-        penalties = shares * (values.sum() + jnp.finfo(y.dtype).tiny ** 0.5)
-        inverse = 1 / (jnp.maximum(values, 0)[:, None] + penalties[None])
-        if by_rows:
-            vectors = beside(vectors)
-            path = _held_out(0.0, vectors, penalties[None] * inverse, response, root, groups)
-        else:
-            factors = -jnp.concatenate([inverse, jnp.ones((span.shape[1], count), y.dtype)])
-            path = _held_out(1.0, jnp.hstack([columns @ vectors, span]), factors, response, root, groups)
-        # The marginal likelihood is steady but trusts the prior. The held-out error is noisy but trusts nothing.
-        rows, along = weighted.count(weights), (response if by_rows else response @ columns) @ vectors
-        squares = along**2 @ (inverse * penalties[None]) if by_rows else response @ response - along**2 @ inverse
-        # Replicates multiply the rows but not the evidence, so a direction between groups costs that much more.
-        costs = 1 + (repeats - 1) * _between_groups(vectors if by_rows else columns @ vectors, root, groups)
-        floor, volume = eps * (response @ response) + eps**2, -costs @ jnp.log(inverse * penalties[None])
-        marginal = (rows - 1) * jnp.log(jnp.maximum(squares, floor)) + volume
-        predictive = rows * jnp.log(weights @ path**2 + floor)
-        logs = -worth / rows / 2 * (share * (marginal - predictive) + predictive)
-        belief = nn.softmax(logs)
-        solved = vectors @ ((inverse @ belief) * along)
-        coef = scale * (solved @ columns if by_rows else solved)
-        coef = coef if design.cosines is None else jnp.where(in_cosines, design.cosines @ coef, coef)
-        scores = design.values @ coef
-        free = to_span @ ((root * (y - scores)) @ span)
-        plain = y - scores - fixed @ free
-        # A row of weight 0 is held out already.
-        residuals = jnp.where(
-            weights > 0, (path * _unseen(logs, path, weights, groups, (1 - share) * worth)).sum(axis=1), plain
-        )
-        of_fixed = grouping.totals((span**2).sum(axis=1), groups) * divide(
-            *(grouping.totals(v, groups) for v in (weights * residuals, weights))
-        )
-        return Line(
-            coef, free[1:], free[0], residuals, scores + plain - residuals + of_fixed, 0 * free[0], nn.logsumexp(logs)
-        )
+    def under_prior(prior: tuple[Array, Array, Any]) -> T:
+        return function(views[prior[1] * (len(views) - 1)] * prior[0][None], *prior)
 
     in_cosines = (jnp.arange(len(design.scales)) >= design.first_of_cosines).astype(jnp.int32)
-    return map_over(under_prior, (design.scales, in_cosines), 8 * len(y) * (views.shape[2] + count))
+    numbers = 8 * len(free.root) * (views.shape[2] + constants.PENALTIES[2])
+    return map_over(under_prior, (design.scales, in_cosines, extra), numbers)
 
 
-def _blend(residuals: Float[Array, "K n"], weights: Rows, ranks: Int[Array, " n"]) -> tuple[Array, Array]:
-    """Shares that sum to 1, averaged over halves of the groups, and for each row the shares that did not see it."""
-    draws = np.random.default_rng(0).random((len(ranks), constants.BLEND_RESAMPLES // 2)) < 0.5
-    halves = jnp.asarray(np.hstack([draws, ~draws]), weights.dtype)[ranks].T
+def _is_wide(columns: Array) -> bool:
+    return len(columns) <= max(64, 1.5 * columns.shape[1])
 
-    def of_half(half: Rows) -> Array:
-        gram = residuals @ (residuals * (half * weights)[None]).T
 
-        # Each step adds one more vote, for the candidate that helps the others most.
-        def vote(_: int, votes: Array) -> Array:
-            errors = votes @ gram @ votes + 2 * (gram @ votes) + jnp.diag(gram)
-            return votes + (jnp.arange(len(gram)) == weighted.first_minimum(errors))
+def _decomposed(columns: Array, *_: Any) -> Any:
+    return eigh(columns @ columns.T if _is_wide(columns) else columns.T @ columns)
 
-        return lax.fori_loop(0, _BLEND_STEPS, vote, jnp.zeros(len(gram), gram.dtype)) / _BLEND_STEPS
 
-    shares = jax.vmap(of_half)(halves)
-    return shares.mean(axis=0), 2 * shares.T @ (1 - halves) / len(halves)
+def _widened(design: Design, linear: Array, weights: Rows) -> tuple[Design, Array, Rows]:
+    wide = widest_float()
+    design = design._replace(values=design.values.astype(wide), scales=design.scales.astype(wide))
+    return design, jnp.column_stack([jnp.ones_like(weights), linear]).astype(wide), weights.astype(wide)
 
 
 @step()
-def blend(design: Design, linear: Array, y: Rows, weights: Rows, trust: Rows, groups: Groups, ranks: Array) -> Line:
+def _decompositions(design: Design, linear: Array, weights: Rows) -> Any:
+    design, fixed, weights = _widened(design, linear, weights)
+    return _under_priors(_decomposed, design, Unpenalised.of(fixed, weights), None)
+
+
+def _ridges(
+    design: Design, fixed: Array, y: Rows, weights: Rows, groups: Groups, evidence: Any, known: Any, are_known: Any
+) -> Line:
+    """For each prior, the ridge averaged over penalties. The `fixed` columns have none."""
+    free = Unpenalised.of(fixed, weights)
+
+    def under_prior(columns: Array, scale: Array, in_cosines: Array, own: Any) -> Line:
+        decomposition = when(own is not None and are_known, lambda: own, lambda: _decomposed(columns))
+        solved, held_out, belief = paths.averaged(
+            decomposition, None if _is_wide(columns) else columns, free, y, groups, evidence
+        )
+        coef = scale * (solved @ columns if _is_wide(columns) else solved)
+        coef = coef if design.cosines is None else jnp.where(in_cosines, design.cosines @ coef, coef)
+        scores = design.values @ coef
+        others = free.coefficients(y - scores)
+        plain = y - scores - fixed @ others
+        # A row of weight 0 is held out already.
+        residuals = jnp.where(weights > 0, held_out, plain)
+        of_fixed = grouping.totals((free.span**2).sum(axis=1), groups) * divide(
+            *(grouping.totals(v, groups) for v in (weights * residuals, weights))
+        )
+        return Line(
+            coef, others[1:], others[0], residuals, scores + plain - residuals + of_fixed, 0 * others[0], belief
+        )
+
+    return _under_priors(under_prior, design, free, known)
+
+
+def blend(design: Design, linear: Any, y: Any, weights: Any, trust: Any, groups: Any, ranks: Any) -> Line:
     """The blend of every prior's ridge and, where some rows are outlying, of the same ridges resisting them."""
-    dtype, wide = y.dtype, widest_float()
-    design = design._replace(values=design.values.astype(wide), scales=design.scales.astype(wide))
-    fixed, y, weights = (a.astype(wide) for a in (jnp.column_stack([jnp.ones_like(y), linear]), y, weights))
-    worth = weighted.effective_count(weights, grouping.repeats(y, weights, groups))
-    repeats, share = weighted.effective_count(weights) / worth, constants.LIKELIHOOD_SHARE
+    return _blend(
+        design, linear, y, weights, trust, groups, ranks, shared(_decompositions, design, linear, weights, rows=len(y))
+    )
+
+
+@step()
+def _blend(
+    design: Design, linear: Array, y: Rows, weights: Rows, trust: Rows, groups: Groups, ranks: Array, known: Any
+) -> Line:
+    dtype, (design, fixed, weights) = y.dtype, _widened(design, linear, weights)
+    wide, y, share = weights.dtype, y.astype(weights.dtype), constants.LIKELIHOOD_SHARE
+    worth, _ = evidence = paths.worth_of(y, weights, groups)
 
     def add_pass(state: tuple[Line, Rows, Array]) -> tuple[Line, Rows, Array]:
         lines, resistant, done = state
-        found = _ridges(design, fixed, y, weights * resistant, groups, worth, repeats)._replace(
+        found = _ridges(design, fixed, y, weights * resistant, groups, evidence, known, done == 0)._replace(
             resistance=done + 0 * lines.level[0]
         )
         # The first pass fills both places, in case there is no second.
@@ -235,7 +189,7 @@ def blend(design: Design, linear: Array, y: Rows, weights: Rows, trust: Rows, gr
     # Resisting skewed noise would lose its mean, so that goes back into the level.
     shift = lines.resistance * weighted.mean(lines.residuals.T, counted)
     lines = lines._replace(level=lines.level + shift, residuals=lines.residuals - shift[:, None])
-    shares, unseen = _blend(lines.residuals, counted, ranks)
+    shares, unseen = paths.blend_shares(lines.residuals, counted, ranks)
     # Shares that are fitted so freely are noisy, so half goes by belief, with more on the plain ridges beforehand.
     plain = np.log(constants.PLAIN_RIDGE_ODDS) * (jnp.arange(len(design.scales)) < 2 * (design.cosines is not None))
     within = nn.log_softmax(lines.belief.reshape(2, -1) / 2 + plain[None], axis=1)
@@ -243,7 +197,7 @@ def blend(design: Design, linear: Array, y: Rows, weights: Rows, trust: Rows, gr
     logs = (within - worth / 4 * jnp.log(losses + jnp.finfo(wide).tiny)[:, None]).ravel()
     shares, unseen = (
         (shares + nn.softmax(logs)) / 2,
-        (unseen + _unseen(logs, lines.residuals.T, counted, groups, (1 - share) * worth / 2).T) / 2,
+        (unseen + paths.unseen_belief(logs, lines.residuals.T, counted, groups, (1 - share) * worth / 2).T) / 2,
     )
     line = jax.tree.map(lambda values: jnp.tensordot(shares, values, 1), lines)
     line = line._replace(residuals=(unseen * lines.residuals).sum(axis=0), scores=(unseen * lines.scores).sum(axis=0))

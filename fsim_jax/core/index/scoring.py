@@ -120,14 +120,14 @@ def _index_step(
         coef = lax.cond(plain[1] & jnp.isfinite(best.deviance), averaged, lambda: best.coef)
     change = (coef - fit.coef).astype(current.dtype)
     others = (inverse @ (fixed_pull - change @ mixed)).astype(current.dtype)
-    move = Scored(change, others[periods:], others[0] * (periods == 1), *fit[3:8])
+    move = fit._replace(coef=change, linear_coef=others[periods:], level=others[0] * (periods == 1))
     scores, linear = move.project(problem)
     shift = slopes * scores[:, None] + (linear + move.level)[:, None]
     length = jnp.sqrt(divide(worth @ (information * shift**2).sum(axis=1), (worth @ information).sum()))
     share = jnp.minimum(1, divide(_LONGEST_STEP / 2, length))
-    moved = [old + share * new for old, new in zip(fit[:3], move[:3], strict=True)]
+    coef, linear_coef, level = (old + share * new for old, new in zip(fit[:3], move[:3], strict=True))
     penalty = best.prior, best.precision.astype(current.dtype), best.spent.astype(current.dtype)
-    return Scored(*moved, *penalty, *fit[6:]), share * shift, length
+    return Scored(coef, linear_coef, level, *penalty, *fit[6:]), share * shift, length
 
 
 def _blank(problem: Problem, outcome: Outcome) -> Scored:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from contextvars import copy_context
 from typing import Any
 
 import jax
@@ -105,6 +106,14 @@ def across_cores(function: Callable[[Any], Any], items: Any, most: int) -> Any:
 
     with ThreadPoolExecutor(pieces) as pool:
         return np.concatenate(list(pool.map(of_piece, range(0, count, size))))
+
+
+def concurrently(tasks: list[Callable[[], Any]]) -> list[Any]:
+    """Unlike pieces of work between steps, a thread for each core. They compile side by side too."""
+    if in_transformation() or devices.is_batched():
+        return [task() for task in tasks]
+    with ThreadPoolExecutor(cores()) as pool:
+        return [job.result() for job in [pool.submit(copy_context().run, as_here(task)) for task in tasks]]
 
 
 def over_row_blocks(function: Callable[[slice], T], values: Any) -> list[T]:

@@ -67,6 +67,17 @@ SHARPENING = 1.5
 CURVE_REACH, LINE_REACH, TIME_REACH = 0.25, 2.0, 0.05
 """How far an end slope is followed: in ranges of the link's values, of the scores, and of time."""
 
+# The stack
+
+KERNELS = (("Matérn", 1.0), ("Gaussian", 4.0), ("Matérn", 16.0))
+"""With lengths in typical distances between curves: a local one, one near a polynomial, and one near a line."""
+LANDMARKS = 512
+"""The rows that span a kernel's features in a large sample. Time grows with their square."""
+CLEAR_GAIN, CLEAR_RATIO = 2.0, 0.9
+"""The standard errors, and the ratio of errors, from which the stack is worth the loss of a single index."""
+VALIDATION_ROWS = 2048
+"""About so many rows of a large sample are held out to weigh the members, in place of all."""
+
 # Classes and lifetimes
 
 PERIODS = 16

@@ -52,6 +52,15 @@ def ranks(columns: Float[Array, "n p"], y: Rows, weights: Rows, groups: Groups) 
     return jnp.zeros_like(order).at[order].set(jnp.arange(len(y), dtype=order.dtype))[groups]
 
 
+@step()
+def joined_by_response(groups: Groups, y: Rows, weights: Rows) -> Groups:
+    """Where most rows are replicates, join all with one response, up to a third of the rows: they may be one sample."""
+    mostly = weighted.mean((sizes(groups, weights) > 1).astype(y.dtype), weights) > 0.5
+    same = (y[:, None] == y[None]) & (weights > 0)[:, None] & (weights > 0)[None] & mostly
+    same &= same.sum(axis=1, keepdims=True) < weighted.count(weights) / 3
+    return _components(same | (groups[:, None] == groups[None]))
+
+
 def blocks(weights: Any) -> Any:
     """Runs of a series, twice as long as the stretch that cross-validation leaves out on each side of a row."""
     xp = namespace()
