@@ -1,6 +1,6 @@
 """fsim_jax beside its peers, on the same data in one run: time cold and warm, peak memory and accuracy.
 
-python experiments/benchmark [search] [smoother] [fit] [process] [features] [models] [gpu]
+python experiments/benchmark [search] [smoother] [fit] [process] [features] [models] [reading] [gpu]
 
 With no section named, all run, but gpu only where JAX has one. Peers that are not installed are named and
 passed over. R's are found through the Rscript on PATH.
@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-SECTIONS = ("search", "smoother", "fit", "process", "features", "models", "gpu")
+SECTIONS = ("search", "smoother", "fit", "process", "features", "models", "reading", "gpu")
 
 
 def child(*arguments):

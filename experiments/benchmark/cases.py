@@ -17,6 +17,7 @@ import jax
 import models
 import numpy as np
 import peers
+import reading
 from measuring import BANDWIDTHS, NEIGHBOURS, agrees, covariates, curves, error, measure, report, scores
 
 import fsim_jax as fj
@@ -24,7 +25,7 @@ from fsim_jax.core.index.starts import sign_patterns
 
 ROOT = Path(__file__).parents[2]
 US = "fsim_jax"
-CASES = {name: {} for name in ("search", "smoother", "fit", "process", "features", "models", "gpu")}
+CASES = {name: {} for name in ("search", "smoother", "fit", "process", "features", "models", "reading", "gpu")}
 
 
 def case(section, name=None):
@@ -201,19 +202,6 @@ def folds(count):
 CASES["process"] |= {f"folds_{count}": partial(folds, count) for count in (0, 10)}
 
 
-@case("process")
-def reading():
-    import pandas as pd
-
-    with tempfile.TemporaryDirectory() as folder:
-        for n in (1000, 10_000, 100_000):
-            X, y, *_ = curves(n)
-            path = Path(folder) / "table.csv"
-            np.savetxt(path, np.c_[y, X], "%.6g", ",", header="y," + ",".join(map(str, range(100))), comments="")
-            measure("pandas", f"read_csv, {n} rows", partial(pd.read_csv, path), budget=4)
-            measure(US, f"read_table, {n} rows", lambda path=path: fj.read_table(path).curves(), budget=4)
-
-
 def fitting(estimator="SingleIndexRegressor", change=None, points=100, **parameters):
     def prepare(n):
         X, y, *_ = curves(n, points)
@@ -304,6 +292,7 @@ CASES["features"] |= {f"study_{count}": partial(study_memory, count) for count i
 
 
 CASES["models"] = {name: partial(run, sizes) for name, run in models.CASES.items()}
+CASES["reading"] = {name: partial(run, sizes) for name, run in reading.CASES.items()}
 CASES["gpu"] = {name: partial(run, sizes) for name, run in gpu.CASES.items()}
 
 if __name__ == "__main__":

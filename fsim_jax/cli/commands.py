@@ -1,4 +1,4 @@
-"""What each command does. The two long ones have modules of their own."""
+"""What each command does. The long ones have modules of their own."""
 
 import json
 
@@ -9,6 +9,7 @@ import fsim_jax as fj
 from fsim_jax.cli import device_check, inputs
 from fsim_jax.cli.fitting import demo as demo
 from fsim_jax.cli.fitting import fit as fit
+from fsim_jax.cli.inspecting import inspect as inspect
 from fsim_jax.cli.options import Check, Cut, Study
 from fsim_jax.cli.predicting import predict as predict
 from fsim_jax.cli.terminal import print_table, tell
@@ -26,7 +27,8 @@ def check(options: Check) -> None:
 
 
 def cut(options: Cut) -> None:
-    values, times = inputs.open_table(options).series(options.time, options.value)
+    inputs.tell_passed_over(table := inputs.open_table(options, options.data))
+    values, times = table.series(options.time, options.value, dated=not options.period.isdigit())
     period = int(options.period) if options.period.isdigit() else options.period.lower()
     cuts = fj.cut_series(values, times, period, summary=options.summary, n_points=options.points, change=options.change)
     curves = pd.DataFrame(cuts.X, columns=np.arange(1, len(cuts.grid) + 1))

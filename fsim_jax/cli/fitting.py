@@ -36,7 +36,9 @@ def _check(options: Fit) -> None:
     if problem := next((message for message, applies in conflicts.items() if applies), None):
         raise ValueError(f"{problem}.")
     outputs = [files.check_writable(path) for path in (options.out, options.report, options.held_out) if path]
-    if len(set(outputs) - {path.resolve() for path in (options.data, options.test) if path}) < len(outputs):
+    if len(set(outputs) - {path.resolve() for path in (options.data, options.test, options.join) if path}) < len(
+        outputs
+    ):
         raise ValueError("The data, --out, --report and --held-out must be different files.")
 
 

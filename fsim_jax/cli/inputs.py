@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from fsim_jax import _checks
-from fsim_jax.cli.options import Cut, Fit, Predict, ReadsCurves
+from fsim_jax.cli.options import Fit, Predict, ReadsCurves, ReadsTable
+from fsim_jax.cli.terminal import tell
 from fsim_jax.estimators import gridding
-from fsim_jax.io.tables import Table, headers, read_table
+from fsim_jax.io.tables import Table, headers, long, read_table
 
 
 class Measured(NamedTuple):
@@ -43,15 +44,35 @@ class Training(NamedTuple):
     groups: np.ndarray | None = None
 
 
-def open_table(options: Fit | Predict | Cut, **fallbacks: Any) -> Table:
-    """The table, read as the options say. `fallbacks` are arguments of `read_table` for where they say nothing."""
-    given = {name: getattr(options, name) for name in ("sheet", "decimal", "day_first", "encoding")}
-    settings = fallbacks | {name: value for name, value in given.items() if value is not None}
-    long = getattr(options, "long", None)
+def _read(path: Path, **settings: Any) -> Table:
     try:
-        return read_table(options.data, long=long.split(",") if long else None, **settings)
+        return read_table(path, **settings)
     except ValueError as error:
-        raise ValueError(f"{options.data}: {error}") from error
+        raise ValueError(f"{path}: {error}") from error
+
+
+def open_table(options: ReadsTable, path: Path, text: Sequence[str] = (), **fallbacks: Any) -> Table:
+    """The table, read as the options say. `fallbacks` are arguments of `read_table` for where they say nothing."""
+    given = {field.name: getattr(options, field.name) for field in fields(ReadsTable)}
+    settings = fallbacks | {name: value for name, value in given.items() if value is not None}
+    if not isinstance(options, ReadsCurves):
+        return _read(path, **settings)
+    text = [*text, *filter(None, [options.id_column])]
+    table = _read(path, long=options.long.split(",") if options.long else None, text=text, **settings)
+    if options.join:
+        spelling = {name: settings.get(name) for name in ("decimal", "encoding")}
+        other, unmatched = _read(options.join, text=text, **spelling), getattr(options, "missing", "drop") != "error"
+        table = table.join(other, options.id_column, allow_unmatched=unmatched)
+    return table
+
+
+def tell_passed_over(table: Table) -> None:
+    for note in table.passed_over:
+        tell(f"Passed over {note}.")
+
+
+def ids_of(table: Table, options: ReadsCurves) -> str | None:
+    return options.id_column or (table.long[0] if table.long else "id" if options.transpose and "id" in table else None)
 
 
 def _grid_of(curves: pd.DataFrame) -> np.ndarray:
@@ -110,18 +131,18 @@ def _measured(table: Table, options: Fit) -> Measured:
     columns = [_response(table, name, options, event) for name in names]
     names = [f"time from {options.start} to {name}" for name in names] if options.start else names
     responses = pd.DataFrame({name: pd.Series(y, dtype=y.dtype) for name, y in zip(names, columns, strict=True)})
-    ids = options.id_column or (table.long and table.long[0])
+    ids = ids_of(table, options)
     return Measured(
         responses, table.row_numbers, table.text(ids, allow_empty=True) if ids else table.row_numbers, event
     )
 
 
 def _kept_as_text(options: Fit) -> list[str]:
-    return [name for name in (options.group, options.id_column) if name] + options.response * options.classify
+    return [*filter(None, [options.group])] + options.response * options.classify
 
 
 def for_fitting(options: Fit) -> Training:
-    table = open_table(options, text=_kept_as_text(options))
+    table = open_table(options, options.data, _kept_as_text(options))
     linear = _labels(table, *options.linear or ())
     named = [*options.response, *linear, *_labels(table, options.event, options.time, options.start)]
     if len({headers.find(table.header, name) for name in named}) < len(named):
@@ -133,6 +154,9 @@ def for_fitting(options: Fit) -> Training:
     curves = [table.curves(span, named, allow_gaps=allow_gaps, ends=ends) for span in spans]
     measured, groups = _measured(table, options), table.text(options.group) if options.group else None
     notes = [("Response", ", ".join(measured.responses)), *_describe_columns(table, spans, named, curves[0].shape[1])]
+    notes += [("Passed over", note) for note in table.passed_over]
+    if table.long and long.is_irregular(table._points()):
+        ends = "hold"
     others = {name: table.covariate(name) for name in linear}
     if options.time:
         others[options.time] = table.times(options.time)
@@ -149,7 +173,8 @@ def for_fitting(options: Fit) -> Training:
         ]
         kept = ~empty.all(axis=1).to_numpy()
         X, measured, groups = X[kept], measured.rows(kept), None if groups is None else groups[kept]
-    source = {"curve": options.curve, "long": table.long, "day_first": options.day_first, "ends": ends, "named": named}
+    source: dict[str, Any] = {"curve": options.curve, "long": table.long, "ends": ends, "named": named}
+    source |= {"day_first": options.day_first, "date_format": options.date_format}
     return Training(X, measured, notes, source, grid, linear or None, groups)
 
 
@@ -174,6 +199,13 @@ def _curves_for(layout: Any, source: dict[str, Any], table: Table, spans: list[s
         # The same span serves if this file has it. On another grid, the numeric headers are the curve.
         spans = [span for span in source["curve"] if headers.has_span(table.header, span)]
     curves = table.curves(spans[0] if spans else None, named, grid=layout.positions, **settings)
+    if (
+        spans
+        and spans == source.get("curve")
+        and layout.positions is not None
+        and not gridding.covers(_grid_of(curves), layout.positions)
+    ):
+        curves = table.curves(None, named, **settings)
     return curves if layout.positions is not None else curves.set_axis(labels or range(curves.shape[1]), axis=1)
 
 
@@ -182,8 +214,9 @@ def for_predicting(
 ) -> tuple[Table, pd.DataFrame, dict[str, Any]]:
     """The table, X, and the times where the model takes them apart from X."""
     layout, source = model._layout, getattr(model, "source_", {})
-    text = [*text, *(c.name for c in layout.linear if c.categories)] + [options.id_column] * bool(options.id_column)
-    table = open_table(options, day_first=source.get("day_first"), text=text)
+    text = [*text, *(c.name for c in layout.linear if c.categories)]
+    table = open_table(options, options.data, text, **{name: source.get(name) for name in ("day_first", "date_format")})
+    tell_passed_over(table)
     if source.get("long") and not table.long and all(name in table for name in source["long"]):
         table = table.as_long(source["long"])
     if layout.named_columns and layout.labels is None:

@@ -13,7 +13,9 @@ app = Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mo
 
 Column = partial(Option, metavar="COL")
 File = partial(Option, metavar="FILE")
-Data = Annotated[Path, Argument(help="A CSV, TSV, xlsx, Parquet or NumPy file.")]
+Data = Annotated[
+    Path, Argument(help="A text table, or an xlsx, Parquet, NumPy, MATLAB or R file. - is standard input.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -40,19 +42,35 @@ def _top(
 class ReadsTable:
     """Shared options are keyword-only, which puts them after a command's own in its help."""
 
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
+    header: Annotated[bool | None, Option("--header/--no-header", help="With none, the columns are V1, V2, ….")] = None
+    transpose: Annotated[bool, Option("--transpose", help="Each column is a curve, and the first has the grid.")] = (
+        False
+    )
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook, member of an archive, or matrix.")] = None
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark, where the file is ambiguous.")] = None
     day_first: Annotated[bool | None, Option("--day-first/--month-first", help="How to read 03/04/2020.")] = None
+    date_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %b-%y; or excel, or number.")] = None
     encoding: Annotated[str, Option(help="The encoding of a text file.")] = "utf-8-sig"
 
 
 @dataclass(kw_only=True)
 class ReadsCurves(ReadsTable):
     curve: Annotated[
-        list[str] | None, Option(metavar="FIRST:LAST", help="The curve's columns. Repeat it for several curves.")
+        list[str] | None,
+        Option(metavar="FIRST:LAST", help="The curve's columns or range. Repeat it for several curves."),
     ] = None
     long: Annotated[str | None, Option(metavar="ID,POSITION,VALUE", help="The columns of a long table.")] = None
+    join: Annotated[Path | None, File(help="A second table, whose columns are added by id.")] = None
+    id_column: Annotated[str | None, Column("--id", help="The ids, which name the rows in any output.")] = None
     as_json: Json = False
+
+
+@app.command()
+@dataclass
+class Inspect(ReadsCurves):
+    """Show how a file is read: its header, its grid, its other columns, and what is passed over."""
+
+    data: Data
 
 
 @app.command()
@@ -92,7 +110,6 @@ class Fit(ReadsCurves):
     cv: Annotated[int | None, Option(metavar="FOLDS", help="Measure the error on held-out rows.")] = None
     test: Annotated[Path | None, File(help="Measure the error on this table's rows.")] = None
     held_out: Annotated[Path | None, File(help="Write the predictions of --cv and --test as CSV.")] = None
-    id_column: Annotated[str | None, Column("--id", help="Names the rows there and in the report.")] = None
     index: Annotated[str, Option(help="auto, grid, refine, pca or derivative_pca.")] = "auto"
     n_indices: Annotated[str, Option(help="1, 2, 3 or auto.")] = "1"
     basis: Annotated[str, Option(help="bspline, fourier, pca or identity.")] = "bspline"
@@ -134,7 +151,6 @@ class Predict(ReadsCurves):
     method: Annotated[str | None, Option(help="default, bootstrap or asymptotic.")] = None
     quantiles: Annotated[str | None, Option(metavar="0.1,0.5,0.9", help="Add quantiles of the response.")] = None
     survival: Annotated[str | None, Option(metavar="TIMES", help="Add the chance of outlasting these times.")] = None
-    id_column: Annotated[str | None, Column("--id", help="Copy this column to the output.")] = None
     time: Annotated[str | None, Column(help="The times, if not in the column that the model was fitted with.")] = None
 
 

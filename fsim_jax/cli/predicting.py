@@ -73,6 +73,6 @@ def predict(options: Predict) -> None:
     else:
         columns = _of_numbers(model, rows, options, where)
     result = pd.DataFrame(columns | {"outside": model._diagnosis(rows.curves)["outside"]})
-    if ids := options.id_column or (table.long[0] if table.long else None):
+    if ids := inputs.ids_of(table, options):
         result.insert(0, "id" if ids in result else ids, table.text(ids, allow_empty=True))
     print_table(result, options.as_json)

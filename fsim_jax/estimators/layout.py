@@ -147,6 +147,13 @@ def _encode(covariate: Covariate, values: pd.Series) -> np.ndarray:
     return (codes[:, None] == np.arange(1, len(covariate.categories))).astype(float)
 
 
+def _has_labels(table: Any) -> bool:
+    """pandas numbers columns 0, 1, … by default. The same as floats are positions."""
+    if not isinstance(table, pd.DataFrame):
+        return False
+    return table.columns.dtype.kind == "f" or not table.columns.equals(pd.RangeIndex(table.shape[1]))
+
+
 def _without(table: Any, columns: list[int]) -> Any:
     return table.iloc[:, np.delete(np.arange(table.shape[1]), columns)] if columns else table
 
@@ -167,7 +174,7 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
         )
     if size == 0 and layout.named_columns:
         raise ValueError("X has no curve columns left beside those in linear and time_column.")
-    if isinstance(table, pd.DataFrame) and not table.columns.equals(pd.RangeIndex(layout.width)):
+    if _has_labels(table):
         layout = layout._replace(labels=[str(label) for label in table.columns])
         several = grid is not None and len(_checks.grids(grid, size)) > 1
         labelled = None if several else gridding.labelled_grid(_without(table, layout.named_columns), _REMEDY)
@@ -189,7 +196,7 @@ def describe(X: Any, grid: Any, linear: Any, time_column: Any, preprocessor: Any
 def _match_columns(layout: Layout, table: Any, owner: str) -> tuple[list[int], Any, np.ndarray | None]:
     """Where the named columns are in a new table, its curve columns, and their grid if it has its own."""
     named = layout.named_columns
-    has_labels = isinstance(table, pd.DataFrame) and not table.columns.equals(pd.RangeIndex(table.shape[1]))
+    has_labels = _has_labels(table)
     labels = [str(label) for label in table.columns] if has_labels else None
     if labels is not None and labels != layout.labels:
         if layout.labels is not None:

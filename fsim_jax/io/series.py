@@ -1,5 +1,6 @@
 """Cutting one long series into curves, each paired with a summary of the period after it."""
 
+import itertools
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -53,22 +54,54 @@ class Periods(NamedTuple):
     skipped_periods: int
 
 
+def _is_clock_change(repeated: pd.DatetimeIndex, step: float) -> bool:
+    """Each comes twice, within one small hour of one night a year, in a series that has a value in most hours."""
+    hours = repeated.floor("h").unique()
+    return (
+        repeated.is_unique and hours.year.is_unique and bool(hours.hour.isin([23, 0, 1, 2, 3]).all()) and step <= 3600
+    )
+
+
 def _in_order(values: Any, time: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Dates are on their own clock, so that days and months begin at local midnight."""
     if time is None:
         is_dated = isinstance(getattr(values, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
         time = values.index if is_dated else np.arange(len(values))
     numbers, (instants, dated) = np.asarray(values, float), dates.read_times(time)
     _checks.same_length(len(instants), "time", values=numbers)
     _checks.finite("values", np.nan_to_num(numbers, posinf=np.inf, neginf=-np.inf))
-    order = np.argsort(instants, kind="stable")
     times = pd.to_datetime(instants, unit="s").round("us").to_numpy() if dated else instants
-    repeated = times[order[1:][np.diff(instants[order]) == 0]]
-    if len(repeated):
-        raise ValueError(f"time holds {repeated[0]} more than once, so the order of the values is not known.")
     if isinstance(getattr(time, "dtype", None), pd.DatetimeTZDtype):
-        # Days and months begin at local midnight.
         times = pd.DatetimeIndex(time).tz_localize(None).to_numpy()
+    elif dated and (given := pd.Series(time)).dtype.kind == "O" and not isinstance(given.dtype, pd.PeriodDtype):
+        times = dates.parse_dates(dates.without_offsets(given), "time").to_numpy()
+    order = np.arange(len(numbers))[:: -1 if instants[0] > instants[-1] else 1]
+    again = pd.Series(instants[order]).duplicated().to_numpy()
+    if not again.any():
+        return numbers[order := np.argsort(instants)], times[order], dated
+    if not (dated and _is_clock_change(pd.DatetimeIndex(times[order][again]), np.median(np.diff(np.sort(instants))))):
+        raise ValueError(
+            f"time holds {times[order][again][0]} more than once, so the order of the values is not known."
+        )
+    order = order[np.lexsort((instants[order], again, instants[order] // 3600))]
     return numbers[order], times[order], dated
+
+
+def _places(clock: np.ndarray, first: np.ndarray, bounds: np.ndarray) -> list[np.ndarray]:
+    """Where each period's values lie, from 0 to 1. Routine gaps such as weekends are one step, and longer ones count.
+
+    `first` is where each period starts among the values, and `bounds` has the clock at its two ends.
+    """
+    gaps = [np.diff(piece) for piece in np.split(clock, first[1:])]
+    usual, routine = np.median(np.concatenate(gaps)), np.median([own.max() for own in gaps if len(own)])
+    longest, step = routine + 1.5 * (routine - usual) + usual / 2, np.median([own.mean() for own in gaps if len(own)])
+    margins = abs(np.column_stack([clock[first], clock[np.append(first[1:], len(clock)) - 1]]) - bounds)
+    margins -= np.median(margins, axis=0)
+    places = []
+    for own, (before, after) in zip(gaps, np.where(margins + usual > longest, margins / step, 0), strict=True):
+        steps = np.cumsum([before, *np.where(own > longest, own / step, 1)])
+        places.append(steps / (steps[-1] + after or 1))
+    return places
 
 
 def cut_series(
@@ -82,8 +115,9 @@ def cut_series(
 ) -> Periods:
     """Cut one long series into curves, each paired with a summary of the period after it.
 
-    A curve uses its own period's values alone, stretched evenly over the grid. A period is skipped if it has under
-    half the usual count of values, or is the first or last and shorter than any other.
+    A curve uses its own period's values alone, spread evenly over the grid, except that an unusually long gap keeps
+    its width and is interpolated. A period is skipped if it has under half the usual count of values, or is the first
+    or last and shorter than any other. The hour that comes twice in autumn is two hours.
 
     Parameters
     ----------
@@ -122,22 +156,27 @@ def cut_series(
             raise ValueError(f"period={period!r} needs dates. {remedy}")
         periods = pd.DatetimeIndex(times).to_period(_PERIODS[period])
         labels, starts = periods.asi8, periods.start_time.to_numpy()
+        moments = np.column_stack([times, starts, periods.end_time.to_numpy()])
+        moments = (moments - times[0]) / np.timedelta64(1, "s")
     else:
         labels = np.arange(len(numbers)) // _checks.whole_number("period", period, 2)
-        starts = times[labels * period]
+        starts, moments = (
+            times[labels * period],
+            np.column_stack([np.arange(len(labels)), labels * period, (labels + 1) * period]) * 1.0,
+        )
     present = ~np.isnan(numbers)
-    numbers, labels, starts = numbers[present], labels[present], starts[present]
+    numbers, labels, starts, moments = numbers[present], labels[present], starts[present], moments[present]
     if change is not None:
         if change != "difference" and (numbers <= 0).any():
             raise ValueError(f"change={change!r} needs positive values; found {numbers.min():g}.")
-        numbers, labels, starts = _CHANGES[change](numbers), labels[1:], starts[1:]
+        numbers, labels, starts, moments = _CHANGES[change](numbers), labels[1:], starts[1:], moments[1:]
 
     labels, first, counts = np.unique(labels, return_index=True, return_counts=True)
     usual = int(np.median(counts)) if len(counts) else 0
     if usual < 2:
         raise ValueError(f"A period of {period!r} holds fewer than 2 values of this series. Use a longer period.")
     complete = counts >= max(2, usual / 2)
-    complete[[0, -1]] &= counts[[0, -1]] >= min(counts[1:-1][complete[1:-1]], default=usual)
+    complete[[0, -1]] &= counts[[0, -1]] >= min([usual, *counts[1:-1][complete[1:-1]]])
     pieces = [piece for piece, keep in zip(np.split(numbers, first[1:]), complete, strict=True) if keep]
     # Where a weekday is never seen, as at a closed market, the day after Friday is Monday.
     steps = np.arange(labels[0], labels[-1] + 1)
@@ -147,7 +186,8 @@ def cut_series(
     if not len(paired):
         raise ValueError("The series does not hold two complete periods in a row.")
     grid = np.linspace(0, 1, usual if n_points is None else _checks.whole_number("n_points", n_points, 2))
-    curves = np.stack([np.interp(grid, np.linspace(0, 1, len(piece)), piece) for piece in pieces])
+    places = itertools.compress(_places(moments[:, 0], first, moments[first, 1:]), complete)
+    curves = np.stack([np.interp(grid, at, piece) for at, piece in zip(places, pieces, strict=True)])
     summaries = np.array([float(summarise(piece)) for piece in pieces])
     when, missing, skipped = starts[first][complete][paired], int((~present).sum()), int((~complete).sum())
     return Periods(curves[paired], summaries[paired + 1], when, grid, summaries[paired], curves[-1:], missing, skipped)

@@ -70,7 +70,7 @@ class RealSeries(Struct, frozen=True):
 
 @functools.lru_cache(maxsize=4)
 def _periods(cell: RealSeries, _modified: int) -> Periods:
-    values, times = read_table(cell.file).series()
+    values, times = read_table(cell.file).series(dated=isinstance(cell.period, str))
     if times.dtype.kind == "M":
         inside = (times >= np.datetime64(cell.first)) & (times <= np.datetime64(cell.last))
         values, times = values[inside], times[inside]

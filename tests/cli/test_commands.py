@@ -145,6 +145,15 @@ def test_a_calibration_of_two_responses_is_tested_on_a_second_file(fsim, tmp_pat
     assert "--event has no use" in fsim("fit old.csv --response y --model stack --event age", status=1).err
 
 
+def test_a_grid_from_zero_is_kept_with_spectra_in_columns_and_joined_responses(fsim):
+    pd.DataFrame(DATA.X.T, columns=[f"s{i}" for i in range(250)]).to_csv("spectra.csv", index_label="nm")
+    pd.DataFrame({"sample": [f"s{i}" for i in range(250)], "y": DATA.y})[::-1].to_csv("lab.csv", index=False)
+    assert "20 points from 0 to 19" in fsim("fit spectra.csv --transpose --join lab.csv --response y --out m.npz").out
+    result = printed(fsim("predict m.npz spectra.csv --transpose"))
+    assert result["id"][3] == "s3"
+    assert_allclose(result["prediction"], fj.SingleIndexRegressor().fit(DATA.X, DATA.y).predict(DATA.X), atol=1e-6)
+
+
 def test_missing_responses_are_left_out_only_on_request(fsim):
     TABLE.assign(y=TABLE["y"].mask(TABLE.index.isin([3, 8]))).to_csv("gaps.csv", index=False)
     assert "Row 5, column 'y' is empty (2 such rows)" in fsim("fit gaps.csv --response y", status=1).err

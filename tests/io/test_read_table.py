@@ -80,15 +80,15 @@ def test_a_long_table_in_any_order(read):
     assert_clean(read(long.to_csv(index=False), long=["sample", "nm", "value"]))
     with pytest.raises(ValueError, match="Row 3, column 'y' holds '6', which differs from an earlier row"):
         read("id,position,value,y\na,1,1,5\na,2,1,6\n")["y"]
-    with pytest.raises(ValueError, match="Row 3, column 'position' holds '1', which repeats"):
-        read("id,position,value\na,1,1\na,1,2\n").curves()
+    with pytest.warns(UserWarning, match="1 reading.* Their mean is used"):
+        assert read("id,position,value\na,1,1\na,1,2\na,2,4\n").curves().iloc[0].tolist() == [1.5, 4]
 
 
 def test_a_long_table_with_a_grid_for_each_curve(read):
     rng = np.random.default_rng(0)
     rows = [f"00{curve},{at},{curve * at}" for curve in range(9) for at in (0, *rng.random(5), 1)]
     table = read("id,position,value\n" + "\n".join(rows))
-    assert_allclose(table.curves(), np.outer(range(9), np.linspace(0, 1, 7)), atol=1e-12)
+    assert_allclose(table.curves(), np.outer(range(9), table.curves().columns), atol=1e-12)
     assert table.text("id")[7] == "007"
 
 

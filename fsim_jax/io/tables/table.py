@@ -1,31 +1,20 @@
 """A user's table, whose columns are read as numbers, dates, events or curves, with errors that name the cell."""
 
-import os
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fsim_jax import _checks
 from fsim_jax.estimators import dates
 from fsim_jax.io.tables import headers
-from fsim_jax.io.tables.formats import Cells, read_cells
+from fsim_jax.io.tables import long as long_tables
+from fsim_jax.io.tables.cells import Cells, as_text, currencies, is_empty, parsed
 
-_LONG_NAMES = ("id", "position", "value")
+LONG_NAMES = ("id", "position", "value")
+# Excel's numbers for the days from 1927 to 2100.
+_LIKELY_SERIALS = (10_000, 73_050)
 _TRUTH = {"true": 1.0, "t": 1.0, "yes": 1.0, "false": 0.0, "f": 0.0, "no": 0.0}
-
-
-def _is_empty(cells: pd.Series) -> pd.Series:
-    if cells.dtype.kind in "fiubM":
-        return cells.isna()
-    return cells.isna() | cells.astype(str).str.strip().isin(["", ".", "NA"])
-
-
-def _as_text(cell: Any) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
 class Table:
@@ -43,6 +32,8 @@ class Table:
         Whether 03/04/2020 is in April.
     long : sequence of str, optional
         The id, position and value columns of a long table, unless those are their names.
+    date_format : str, optional
+        The spelling of dates.
 
     Attributes
     ----------
@@ -50,21 +41,30 @@ class Table:
         The columns' names.
     long : tuple of str or None
         The id, position and value columns, or None for a wide table.
+    passed_over : tuple of str
+        What the file holds besides the table, such as a title, a row of units or a repeated header.
     """
 
-    def __init__(self, cells: Cells, day_first: bool | None = None, long: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        cells: Cells,
+        day_first: bool | None = None,
+        long: Sequence[str] | None = None,
+        date_format: str | None = None,
+    ) -> None:
         self.header = headers.without_thousands([label.strip() for label in cells.header], cells.decimal)
-        self._decimal, self._day_first = cells.decimal, day_first
+        self.passed_over, self._day_first, self._date_format = cells.passed_over, day_first, date_format
         rows, last = cells.rows, len(self.header) - 1
         blank = rows.loc[rows[0].isna()].isna().all(axis=1)
         self._rows = rows.drop(blank.index[blank]) if blank.any() else rows
+        self._source = cells._replace(header=self.header, rows=self._rows)
         if self._rows.empty:
             raise ValueError("The table has no rows of data.")
         if self.header[last - 1] and not self.header[last] and rows[last].count():
             raise ValueError(f"Row {rows[last].first_valid_index()} has more cells than the header has names.")
         if long and len(long) != 3:
             raise ValueError(f"A long table is given by three columns: id, position and value; found {list(long)}.")
-        self.long = tuple(long) if long else _LONG_NAMES if all(name in self for name in _LONG_NAMES) else None
+        self.long = tuple(long) if long else LONG_NAMES if all(name in self for name in LONG_NAMES) else None
         if self.long:
             ids = self._cells(self.long[0])
             self._refuse(ids.isna(), ids)
@@ -83,7 +83,10 @@ class Table:
         Table
             A table with a curve for each id.
         """
-        return Table(Cells(self.header, self._rows, self._decimal), self._day_first, long)
+        return self._with(self._source, long)
+
+    def _with(self, cells: Cells, long: Sequence[str] | None) -> "Table":
+        return Table(cells, self._day_first, long, self._date_format)
 
     def __len__(self) -> int:
         return int(self._ids.max()) + 1 if self.long else len(self._rows)
@@ -100,24 +103,17 @@ class Table:
             row = bad.idxmax()
             found = "is empty" if pd.isna(cells[row]) else f"holds {str(cells[row])!r}, which {complaint}"
             more = f" ({bad.sum():,} such rows)" if bad.sum() > 1 else ""
-            raise ValueError(f"Row {row}, column {self.header[cells.name]!r} {found}{more}.{remedy}")
+            place = "Column {}, row {!r}" if self._source.transposed else "Row {}, column {!r}"
+            raise ValueError(f"{place.format(row, self.header[cells.name])} {found}{more}.{remedy}")
 
     def _parsed(self, cells: pd.Series) -> pd.Series:
-        """Floats, with NaN for what is not a number."""
-        if cells.dtype.kind == "M":
-            return pd.Series(np.nan, cells.index)
-        if cells.dtype.kind in "fiub":
-            return cells.astype(float)
-        typed = cells.map(lambda cell: isinstance(cell, int | float))
-        text = cells.astype("string").str.strip().str.replace("−", "-")
-        group, number = headers.thousands(self._decimal)
-        grouped = text.str.fullmatch(number).fillna(False)
-        text = text.mask(grouped, text.str.replace(group, "", regex=True)).str.replace(self._decimal, ".")
-        return pd.to_numeric(text.astype(object).mask(typed.astype(bool), cells), errors="coerce").astype(float)
+        return parsed(cells, self._source.decimal)
 
     def _numbers(self, cells: pd.Series, allow_empty: bool = True, remedy: str = "") -> pd.Series:
-        values, empty = self._parsed(cells), _is_empty(cells)
+        values, empty = self._parsed(cells), is_empty(cells)
         self._refuse(~np.isfinite(values) & ~empty, cells, "is not a finite number")
+        if len(signs := currencies(cells)) > 1:
+            raise ValueError(f"The column {self.header[cells.name]!r} mixes the currencies {' and '.join(signs)}.")
         if not allow_empty:
             self._refuse(empty, cells, "is empty", remedy)
         return values
@@ -170,7 +166,7 @@ class Table:
             A string for each curve.
         """
         cells = self._cells(name)
-        return self._per_curve(cells.map(_as_text).astype(object).mask(cells.isna()), cells, allow_empty)
+        return self._per_curve(cells.map(as_text).astype(object).mask(cells.isna()), cells, allow_empty)
 
     def covariate(self, name: str) -> np.ndarray:
         """Read a column as numbers if most cells are numbers, and else as categories.
@@ -203,7 +199,7 @@ class Table:
             True for names and categories.
         """
         cells = self._cells(name)
-        return bool(0 < (~_is_empty(cells)).sum() >= 2 * self._parsed(cells).count())
+        return bool(0 < (~is_empty(cells)).sum() >= 2 * self._parsed(cells).count())
 
     def durations(self, start: str, end: str) -> np.ndarray:
         """Read the time from one column to another.
@@ -256,7 +252,7 @@ class Table:
             .map("{:g}".format, na_action="ignore")
             .astype(object)
             .fillna(cells.astype(str).map(headers.plain, na_action="ignore"))
-            .mask(_is_empty(cells))
+            .mask(is_empty(cells))
         )
         found = sorted(set(labels.dropna()))
         listed = ", ".join(found[:8]) + ", …" * (len(found) > 8)
@@ -265,7 +261,7 @@ class Table:
                 raise ValueError(f"Column {name!r} has no code {min(unknown)!r}. Its codes are {listed}.")
             values = labels.isin(list(map(headers.plain, codes))).astype(float).mask(labels.isna())
         remedy = f" Its codes are {listed}. Say which are events with --event-value; the others count as censored."
-        self._refuse(~values.isin([0, 1]) & ~_is_empty(cells), cells, complaint, remedy)
+        self._refuse(~values.isin([0, 1]) & ~is_empty(cells), cells, complaint, remedy)
         return self._per_curve(values, cells, allow_empty)
 
     def times(self, name: str, allow_empty: bool = False) -> np.ndarray:
@@ -286,20 +282,32 @@ class Table:
         if "," in name and name not in self.header:
             parts = dict(zip(("year", "month", "day", "hour"), map(self.numbers, name.split(",")), strict=False))
             return pd.to_datetime(pd.DataFrame({"day": 1, **parts})).to_numpy()
-        cells = self._cells(name)
-        values, numbers = cells.mask(_is_empty(cells)), self._parsed(cells)
+        return self._times(self._cells(name), allow_empty, False, False)
+
+    def _times(self, cells: pd.Series, allow_empty: bool, dated: bool, local: bool) -> np.ndarray:
+        """With `dated` the caller needs dates. With `local`, a time with a zone stays on its own clock."""
+        values, numbers, name = cells.mask(is_empty(cells)), self._parsed(cells), self.header[cells.name]
+        spelling, is_numeric, known = self._date_format, 2 * numbers.count() > values.count(), numbers.dropna()
+        is_serial = (dated or "date" in headers.plain(name)) and known.between(*_LIKELY_SERIALS).all()
         if values.dtype.kind == "M":
-            values = pd.to_datetime(values, utc=True).dt.tz_localize(None)
-        elif 2 * numbers.count() > values.count():
-            compact = pd.to_datetime(numbers.map("{:.10g}".format), format="%Y%m%d", errors="coerce")
-            if not (numbers.dropna().between(1.8e7, 2.2e7).all() and compact.count() == values.count()):
-                return self.numbers(name, allow_empty)
-            values = compact
+            values = (values if local else pd.to_datetime(values, utc=True)).dt.tz_localize(None)
+        elif spelling == "excel" or (spelling is None and is_numeric and is_serial):
+            values = dates.from_excel(self._numbers(cells))
+        elif spelling == "number" or (spelling is None and is_numeric):
+            values = self._numbers(cells)
+            if spelling is None and known.between(1.8e7, 2.2e7).all():
+                compact = pd.to_datetime(numbers.map("{:.10g}".format), format="%Y%m%d", errors="coerce")
+                values = compact if compact.count() == values.count() else values
         elif values.count():
-            values = dates.parse_dates(values, f"Column {self.header[cells.name]!r}", self._day_first)
+            text = values.map(as_text, na_action="ignore")
+            if local:
+                text, spelling = dates.without_offsets(text), spelling and spelling.replace("%z", "").strip()
+            values = dates.parse_dates(text, f"Column {name!r}", self._day_first, spelling)
         return self._per_curve(values, cells, allow_empty)
 
-    def series(self, time: str | None = None, value: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def series(
+        self, time: str | None = None, value: str | None = None, *, dated: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Read one long series, ready for `cut_series`.
 
         Parameters
@@ -308,13 +316,15 @@ class Table:
             The times, named as for `times`. By default the first column with no numbers, or else the first column.
         value : str, optional
             The values. By default the only other column with numbers.
+        dated : bool, default False
+            The times must be dates, so numbers in the range of Excel's serials are those.
 
         Returns
         -------
         values : ndarray of shape (n,)
             Floats, with NaN for an empty cell.
         times : ndarray of shape (n,)
-            Floats or datetime64.
+            Floats or datetime64. Times with a zone stay on their own clock, so that days end at its midnight.
         """
         times = time.split(",") if time and time not in self.header else [time]
         taken = {headers.find(self.header, name) for name in (*times, value) if name}
@@ -328,7 +338,13 @@ class Table:
                 "Name the series' columns with --time (a date, or YEAR,MONTH) and --value (numbers); "
                 f"the table has {self.header[:12]}."
             )
-        return self.numbers(values[0], allow_empty=True), self.times(time)
+        numbers = self.numbers(values[0], allow_empty=True)
+        if len(times) > 1:
+            return numbers, self.times(time)
+        clock, instants = (self._times(self._cells(time), False, dated, local) for local in (True, False))
+        # Only the offsets tell the two passes of an autumn hour apart, so they settle the order here.
+        order = slice(None) if np.array_equal(clock, instants) else np.argsort(instants, kind="stable")
+        return numbers[order], clock[order]
 
     def curve_columns(self, span: str | None = None, exclude: Sequence[str] = ()) -> list[int]:
         """Find the columns of a wide table's curve.
@@ -336,8 +352,8 @@ class Table:
         Parameters
         ----------
         span : str, optional
-            "FIRST:LAST", the headers of the first and last column. By default the columns with numeric headers, or
-            else the one family of headers that differ only in a number.
+            "FIRST:LAST", the headers of the first and last column, or a range of positions. By default the columns
+            with numeric headers, or else the one family of headers that differ only in a number.
         exclude : sequence of str, optional
             Columns that are no part of the curve.
 
@@ -347,7 +363,7 @@ class Table:
             Places in `header`.
         """
         taken = {headers.find(self.header, name) for name in exclude}
-        columns = headers.curve_columns(self.header, taken) if span is None else headers.span(self.header, span)
+        columns = headers.curve_columns(self.header, taken) if span is None else headers.span(self.header, span, taken)
         if not columns:
             raise ValueError(
                 "No headers read as grid positions, so there is no curve. Name its columns with --curve FIRST:LAST, "
@@ -377,9 +393,10 @@ class Table:
         allow_gaps : bool, default False
             Give NaN for an empty cell of a wide table, which is otherwise an error.
         grid : array-like, optional
-            The positions that a long table's curves are interpolated onto. By default a common grid.
+            The positions that a long table's curves are interpolated onto. By default those that occur, or 200 of them.
         ends : {"refuse", "hold"}, default "refuse"
             Refuse a long table's curve that stops short of the grid, or extend it by its first and last values.
+            Where each curve has its own positions and no `grid` is given, they are always extended, with a warning.
 
         Returns
         -------
@@ -389,68 +406,70 @@ class Table:
         if self.long:
             if span is not None:
                 raise ValueError("--curve picks columns of a wide table, and this table is long.")
-            return self._long_curves(self._cells(self.long[1]), self._cells(self.long[2]), grid, ends)
-        block = self._rows[self.curve_columns(span, exclude)]
-        labels = [self.header[column] for column in block]
-        positions = headers.positions(labels)
-        values = block.to_numpy(float) if all(dtype.kind in "fi" for dtype in block.dtypes) else None
-        if values is None or not np.isfinite(values.sum()):
-            remedy = " Pass --fill-gaps to interpolate, or --curve FIRST:LAST for a part that is complete."
-            values = np.column_stack([self._numbers(block[column], allow_gaps, remedy) for column in block])
-        curves = pd.DataFrame(values, columns=labels if positions is None else positions, copy=False)
-        return curves if positions is None else curves.sort_index(axis=1)
+            return long_tables.curves(self._points(), grid, ends)
+        columns = np.array(self.curve_columns(span, exclude))
+        labels: Any = [self.header[column] for column in columns]
+        if (positions := headers.positions(labels)) is not None:
+            columns, labels = columns[np.argsort(positions)], np.sort(positions)
+        remedy = " Pass --fill-gaps to interpolate, or --curve FIRST:LAST for a part that is complete."
+        values = np.empty((len(columns), len(self._rows)))
+        for row, column in zip(values, columns, strict=True):
+            cells = self._rows[column]
+            is_clean = cells.dtype.kind in "fi" and np.isfinite(np.asarray(cells, float).sum())
+            row[:] = cells if is_clean else self._numbers(cells, allow_gaps, remedy)
+        return pd.DataFrame(values.T, columns=labels, copy=False)
 
-    def _long_curves(self, position: pd.Series, value: pd.Series, grid: Any, ends: str) -> pd.DataFrame:
-        from fsim_jax.estimators.preprocessing import CurveTransformer
+    def _points(self) -> pd.DataFrame:
+        position, value = (self._cells(name) for name in (self.long or ())[1:])
+        return pd.DataFrame({"id": self._ids, "at": self._numbers(position, False), "value": self._numbers(value)})
 
-        points = pd.DataFrame({"id": self._ids, "at": self._numbers(position, False), "value": self._numbers(value)})
-        self._refuse(points.duplicated(["id", "at"]), position, "repeats a position of the same id")
-        points = points.sort_values("id", kind="stable")
-        pairs = np.hsplit(points[["at", "value"]].to_numpy().T, np.flatnonzero(np.diff(points["id"])) + 1)
-        shared = np.unique(points["at"])
-        if grid is None and len(shared) * len(pairs) <= 4 * len(points):
-            grid = shared
-        step = CurveTransformer(output_grid=grid, ends=ends).set_output(transform="default")
-        return pd.DataFrame(step.fit_transform(pairs), columns=step.grid_)
+    def join(self, other: "Table", on: str | None = None, *, allow_unmatched: bool = False) -> "Table":
+        """Add another table's columns, such as reference values, to the rows with the same id.
 
+        Parameters
+        ----------
+        other : Table
+            With one row for each id. Its ids are in the column of the same name, or else in its first.
+        on : str, optional
+            This table's ids. By default a long table's, or else the first column.
+        allow_unmatched : bool, default False
+            Give empty cells to a row whose id the other table lacks, which is otherwise an error.
 
-def read_table(
-    path: str | os.PathLike[str],
-    *,
-    long: Sequence[str] | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    encoding: str = "utf-8-sig",
-    text: Sequence[str] = (),
-) -> Table:
-    """Read a CSV, TSV, xlsx, Parquet or NumPy file.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file. Its suffix gives the format, and an unknown suffix means text.
-    long : sequence of str, optional
-        The id, position and value columns of a long table, unless those are their names.
-    sheet : str, optional
-        The sheet of a workbook that has several filled ones.
-    decimal : {".", ","}, optional
-        The decimal mark, where the file leaves it ambiguous.
-    day_first : bool, optional
-        Whether 03/04/2020 is in April, where the file leaves it ambiguous.
-    encoding : str, default "utf-8-sig"
-        The encoding of a text file. The default is UTF-8, with or without a byte-order mark.
-    text : sequence of str, optional
-        Columns of a text file that are kept as typed, such as the id 007.
-
-    Returns
-    -------
-    Table
-        Its ``curves()`` is X, and ``table["fat"]`` is a column.
-    """
-    _checks.one_of("decimal", decimal, (None, ".", ","))
-    kept = {headers.plain(name) for name in (*text, (long or _LONG_NAMES)[0])}
-    # A column of mixed types is examined when it is used, and then the message names the cell.
-    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-        cells = read_cells(Path(path), sheet, decimal, encoding, kept)
-    return Table(cells, day_first, long)
+        Returns
+        -------
+        Table
+            With the same rows. Its `passed_over` names the other table's ids that were not used.
+        """
+        own = self._cells(on or self.long[0]) if on or self.long else self._rows[0]  # type: ignore[index]
+        name = self.header[own.name]
+        theirs = other._cells(name) if name and name in other else other._rows[0]
+        self._refuse(own.isna(), own)
+        ids, their_ids = own.map(as_text), theirs.dropna().map(as_text)
+        other._refuse(their_ids.duplicated(), theirs, "is there twice, so the join is ambiguous")
+        # A spreadsheet changes 007 to 7, and people change letter case.
+        loose = [values.map(headers.plain).str.replace(r"^0+(?=\d+$)", "", regex=True) for values in (ids, their_ids)]
+        keys, their_keys = loose if loose[1].is_unique and loose[0].nunique() == ids.nunique() else (ids, their_ids)
+        lacking, unused = ids[~keys.isin(their_keys)].unique(), their_ids[~their_keys.isin(keys)].unique()
+        notes = [
+            f"{len(found):,} id(s) {where}: {', '.join(found[:10])}" + ", …" * (len(found) > 10)
+            for found, where in (
+                (lacking, "are not in the joined table"),
+                (unused, "of the joined table have no curve"),
+            )
+            if len(found)
+        ]
+        if len(lacking) and (not allow_unmatched or len(lacking) == ids.nunique()):
+            raise ValueError(f"{'; '.join(notes)}. Correct them, or pass --missing drop.")
+        added = {
+            label: other._rows[column]
+            if other.is_text(label) or other._rows[column].dtype.kind == "M"
+            else other._numbers(other._rows[column])
+            for column, label in enumerate(other.header)
+            if label and column != theirs.name
+        }
+        extra = pd.DataFrame(added).loc[their_keys.index].set_axis(their_keys).reindex(keys).set_axis(keys.index)
+        rows = pd.concat([self._rows.iloc[:, : (width := len(self.header))], extra], axis=1, ignore_index=True)
+        passed = (*self.passed_over, *notes)
+        return self._with(
+            self._source._replace(header=[*self.header[:width], *added], rows=rows, passed_over=passed), self.long
+        )
