@@ -78,6 +78,7 @@ def fits(everything):
     yield "hazard fit, with quantiles", survival, (X, y, on_card(350, dtype=bool))
     if not everything:
         return
+    yield "stack", fj.fit_stack, (X, y)
     yield "class fit", lambda X, y: fj.fit(X, y, family="binomial"), (X, y)
     yield "censored fit", lambda X, y, event: fj.fit(X, y, event=event), (X, y, on_card(350, dtype=bool))
     yield "time-varying fit", lambda X, y, time: fj.fit(X, y, time=time), (X, y, y)
@@ -133,7 +134,7 @@ def main():
     parser.add_argument(
         "--gb", type=float, nargs="+", default=[8], help="the memory to size the search and studies for"
     )
-    parser.add_argument("--all", action="store_true", help="every variant of each study, and four more fits")
+    parser.add_argument("--all", action="store_true", help="every variant of each study, and five more fits")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         days, series = pd.bdate_range("1984", "2022"), Path(folder) / "series.csv"

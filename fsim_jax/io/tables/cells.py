@@ -45,6 +45,8 @@ class Cells(NamedTuple):
 
 def as_number(cell: str) -> str | None:
     """The cell less any currency sign, if that leaves a number in some spelling."""
+    if _NUMBER.fullmatch(cell):
+        return cell
     bare = re.sub(_NEGATIVE, r"-\1\2", re.sub(_CURRENCY, "", cell).strip())
     return bare if _NUMBER.fullmatch(bare) else None
 

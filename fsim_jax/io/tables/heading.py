@@ -108,6 +108,10 @@ def _is_same(value: Any, text: str) -> bool:
     return headers.plain(found.strip('\ufeff"')) == headers.plain(text) or _value(found) == _value(text)
 
 
+def _numbered(rows: pd.DataFrame) -> list[tuple[int, Any]]:
+    return list(zip(rows.index, rows.to_numpy(object), strict=True))
+
+
 def _repeats(rows: pd.DataFrame, wanted: list[str], is_header: bool) -> list[int]:
     """The rows that say the same as one above the data."""
     wanted = (wanted + [""] * rows.shape[1])[: rows.shape[1]]
@@ -120,8 +124,8 @@ def _repeats(rows: pd.DataFrame, wanted: list[str], is_header: bool) -> list[int
         candidates = rows[
             rows[key].isin([value for value in rows[key].dropna().unique() if _is_same(value, wanted[key])])
         ]
-    same = [number for number, *row in candidates.itertuples() if all(map(_is_same, row, wanted))]
-    for number, *row in candidates.drop(same).itertuples() if is_header and named else ():
+    same = [number for number, row in _numbered(candidates) if all(map(_is_same, row, wanted))]
+    for number, row in _numbered(candidates.drop(same)) if is_header and named else ():
         if all(_is_same(row[column], wanted[column]) for column in named):
             raise ValueError(f"Row {number} is the header of another table, with other columns. Keep the files apart.")
     return same
@@ -130,8 +134,7 @@ def _repeats(rows: pd.DataFrame, wanted: list[str], is_header: bool) -> list[int
 def _footer(rows: pd.DataFrame) -> list[int]:
     """The last rows, while they are labelled as summaries of the others or close a block of Markdown."""
     filled = (
-        (number, [cell for cell in row if pd.notna(cell)])
-        for number, *row in rows.tail(_FOOTER_ROWS)[::-1].itertuples()
+        (number, [cell for cell in row if pd.notna(cell)]) for number, row in _numbered(rows.tail(_FOOTER_ROWS))[::-1]
     )
     starts = ((number, headers.plain(str(row[0])).rstrip(":")) for number, row in filled if row)
     return sorted(number for number, _ in itertools.takewhile(lambda start: start[1] in _FOOTERS, starts))

@@ -53,7 +53,7 @@ def opened(path: Path, sheet: str | None) -> Iterator[tuple[IO[bytes], str, str 
     with ExitStack() as stack:
 
         def spooled(source: IO[bytes], packed: IO[bytes] | None = None) -> IO[bytes]:
-            copy = stack.enter_context(tempfile.TemporaryFile())
+            copy = stack.enter_context(Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy").open("w+b"))
             while packed and (block := source.read(_BLOCK)):
                 check_expansion(packed.tell(), copy.tell() + len(block))
                 copy.write(block)

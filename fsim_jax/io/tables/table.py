@@ -1,6 +1,7 @@
 """A user's table, whose columns are read as numbers, dates, events or curves, with errors that name the cell."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fsim_jax.io.tables.cells import Cells, as_text, currencies, is_empty, parse
 LONG_NAMES = ("id", "position", "value")
 # Excel's numbers for the days from 1927 to 2100.
 _LIKELY_SERIALS = (10_000, 73_050)
+_COPYING_THREADS = 4
 _TRUTH = {"true": 1.0, "t": 1.0, "yes": 1.0, "false": 0.0, "f": 0.0, "no": 0.0}
 
 
@@ -413,10 +415,16 @@ class Table:
             columns, labels = columns[np.argsort(positions)], np.sort(positions)
         remedy = " Pass --fill-gaps to interpolate, or --curve FIRST:LAST for a part that is complete."
         values = np.empty((len(columns), len(self._rows)))
-        for row, column in zip(values, columns, strict=True):
-            cells = self._rows[column]
-            is_clean = cells.dtype.kind in "fi" and np.isfinite(np.asarray(cells, float).sum())
-            row[:] = cells if is_clean else self._numbers(cells, allow_gaps, remedy)
+
+        def is_copied(row: np.ndarray, cells: pd.Series) -> bool:
+            row[:] = cells.to_numpy() if cells.dtype.kind in "fi" else np.nan
+            return bool(np.isfinite(row.sum()))
+
+        # In a large table, copying is a third of the time.
+        with ThreadPoolExecutor(_COPYING_THREADS) as pool:
+            clean = np.array(list(pool.map(is_copied, values, [self._rows[column] for column in columns])))
+        for place in np.flatnonzero(~clean):
+            values[place] = self._numbers(self._rows[columns[place]], allow_gaps, remedy)
         return pd.DataFrame(values.T, columns=labels, copy=False)
 
     def _points(self) -> pd.DataFrame:

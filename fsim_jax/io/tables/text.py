@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import os
 from typing import IO
 
 import pandas as pd
@@ -56,7 +57,9 @@ def _parse(file: IO[bytes], lines: list[str], separator: str, reading: Reading, 
     as_typed = [column for column, name in enumerate(top.header) if plain(name) in reading.text]
     file.seek(0)
     rows = pd.read_csv(
-        file,
+        # Given a path, and not a file, pandas parses on several cores.
+        os.path.abspath(file.name),
+        compression=None,
         sep=r"\s+" if separator == " " else separator,
         names=range(len(top.header)),
         skiprows=len(top.above),
