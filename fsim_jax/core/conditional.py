@@ -148,7 +148,8 @@ def _laws(model: Model) -> _Laws:
     folds = groups.ranks(columns, y, weights, xp.arange(len(y)) if labels is None else labels) % constants.FOLDS
 
     def losses(fold: Any) -> Any:
-        kept = weights * (folds != fold)
+        # On an accelerator the folds are traced together, though the caller is not.
+        xp, kept = namespace(), weights * (folds != fold)
         by_hazard = hazard.cumulative(_hazard_law(noise, outcome, kept), rows.risk, 0 * rows.risk, edges, bounds.end)
         by_residuals = _by_residuals(_residual_law(model, noise, kept), rows, bounds.unsquashed(edges), scale)
         curves = (xp.exp(-by_hazard), by_residuals)

@@ -29,7 +29,9 @@ def _classes_and_codes(y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"y contains NaN or no label at row {missing.argmax()}.")
     if labels.dtype.kind == "f":
         _checks.finite("y", labels)
-        check_classification_targets(labels)
+        # Doses such as 0.5 and 1.5 are labels if they recur.
+        if 2 * len(np.unique(labels)) > len(labels):
+            check_classification_targets(labels)
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:

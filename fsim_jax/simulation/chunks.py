@@ -99,14 +99,17 @@ def _score(found: Any, replicates: Replicate, method: Method, options: Options, 
 
 
 def _estimate_on_host(keys: Any, batch: Replicate, method: Method, options: Options, problems: list[str]) -> Any:
-    """A replication that raises a ValueError or an ArithmeticError fails alone, and its message goes to `problems`."""
+    """A replication that raises an exception fails alone, and its message goes to `problems`."""
     batch, results = jax.tree.map(np.asarray, batch), {}
     for number in range(len(problems)):
         try:
             replicate = jax.tree.map(operator.itemgetter(number), batch)
             results[number] = method.estimate(replicate, jax.random.fold_in(keys[number], 2), **dict(options))
-        except (ValueError, ArithmeticError) as error:
-            problems[number] = str(error) or type(error).__name__
+        except MemoryError:
+            raise
+        except Exception as error:
+            is_plain = isinstance(error, ValueError | ArithmeticError) and str(error)
+            problems[number] = str(error) if is_plain else f"{type(error).__name__}: {error}"
     # Any good result fills the gaps, so that the batch keeps its shape.
     filler = next((result for result in results.values() if result is not None), None)
     filled = [filler if results.get(number) is None else results[number] for number in range(len(keys))]

@@ -1,5 +1,6 @@
 """Reading a study's TOML file into cells and variants. Every key is checked before any work starts."""
 
+import datetime
 import itertools
 import os
 import tomllib
@@ -95,6 +96,8 @@ class Cell(NamedTuple):
     """The settings that the config states for it, as tables show them."""
     variants: tuple[Variant, ...]
     replications: int
+    namesakes: int = 0
+    """How many earlier cells differ from it only in functions of the same name, as two lambdas do."""
 
     @property
     def identity(self) -> str:
@@ -105,7 +108,7 @@ class Cell(NamedTuple):
             for name, value in msgspec.structs.asdict(self.data).items()
             if value != getattr(defaults, name) and name != "file"
         }
-        return plugins.digest(settings)[:16]
+        return plugins.digest([settings, self.namesakes] if self.namesakes else settings)[:16]
 
 
 class Study(NamedTuple):
@@ -194,11 +197,18 @@ def _cells(table: Table, variants: dict[str, Variant], folder: Path, data: Any) 
     for values in itertools.islice(itertools.product(*map(_listed, spans.values())), MOST_CELLS + 1):
         stated = dict(zip(spans, values, strict=True))
         settings = {name: plugins.anchored(stated[name], folder) for name in table}
+        settings |= {name: plugins.label(value) for name, value in settings.items() if isinstance(value, datetime.date)}
         if block.options:
             settings["options"] = _frozen({name: stated[name] for name in block.options})
         shown = {name: plugins.label(value) for name, value in stated.items() if name != "file"}
         cells.append(Cell(_record(kind, "[data]", settings), shown, chosen, block.replications))  # type: ignore[arg-type]
     return cells
+
+
+def _differing_functions(cell: Cell, other: Cell) -> Table:
+    """The settings in which two cells of one identity differ: they can only be functions, or files, of one name."""
+    own, others = (msgspec.structs.asdict(c.data) | dict(getattr(c.data, "options", ())) for c in (cell, other))
+    return {name: value for name, value in own.items() if name != "options" and value != others[name]}
 
 
 def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False, data: Any = None) -> Study:
@@ -221,6 +231,9 @@ def read(config: str | os.PathLike[str] | Mapping[str, Any], quick: bool = False
     tables = [table | fewer.data | replications if quick else table for table in _listed(settings.data)]
     merged: dict[str, Cell] = {}
     for cell in (cell for table in tables for cell in _cells(replications | table, variants, folder, data)):
+        while cell.identity in merged and (differing := _differing_functions(cell, merged[cell.identity])):
+            numbered = {name: f"{plugins.label(value)} {cell.namesakes + 2}" for name, value in differing.items()}
+            cell = cell._replace(namesakes=cell.namesakes + 1, stated=cell.stated | numbered)
         earlier = merged.get(cell.identity, cell)
         merged[cell.identity] = earlier._replace(variants=tuple(dict.fromkeys(earlier.variants + cell.variants)))
     cells = list(merged.values())

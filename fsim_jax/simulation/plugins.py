@@ -1,13 +1,17 @@
 """Users' own parts, named in a config as "module:function" or "file.py:function", and their fingerprints."""
 
+import ast
+import datetime
 import functools
 import hashlib
 import importlib
+import importlib.util
 import inspect
 import json
 import re
 import runpy
 import sys
+import sysconfig
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,15 +25,62 @@ from fsim_jax import _checks
 _LIBRARIES = ("fsim_jax", "jax", "numpy", "optax", "scipy")
 
 
-@functools.cache
-def _from_file(path: str, _modified: int) -> dict[str, Any]:
-    return runpy.run_path(path)
+# For each plug-in's home that has been loaded: its names, and the digests that its files then had.
+_loaded: dict[str, tuple[dict[str, Any], dict[str, str]]] = {}
+
+
+def _is_users(module: Any) -> bool:
+    """Whether its file is neither installed nor this library's."""
+    path, folders = (
+        getattr(module, "__file__", None),
+        [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")],
+    )
+    installed = isinstance(path, str) and (path.startswith(tuple(folders)) or "site-packages" in Path(path).parts)
+    return (
+        isinstance(path, str)
+        and path.endswith(".py")
+        and not installed
+        and module.__name__.split(".")[0] not in _LIBRARIES
+    )
+
+
+def _helpers(path: str, package: str | None, seen: dict[str, Any]) -> dict[str, Any]:
+    """The user's own modules that a file imports, and that those import, by their files. The deepest come first."""
+    for node in ast.walk(ast.parse(Path(path).read_bytes())):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+        if isinstance(node, ast.ImportFrom) and (package or not node.level):
+            home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [home, *(f"{home}.{name}" for name in names)]
+        for module in filter(_is_users, map(sys.modules.get, names)):
+            if (file := str(module.__file__)) not in seen and file != path:  # type: ignore[union-attr]
+                seen[file] = None
+                _helpers(file, module.__package__, seen)  # type: ignore[union-attr]
+                del seen[file]
+                seen[file] = module
+    return seen
+
+
+def _sources(names: dict[str, Any]) -> dict[str, Any]:
+    """The helpers of a loaded file or module."""
+    path = names.get("__file__") or ""
+    return _helpers(path, names.get("__package__"), {}) if path.endswith(".py") else {}
 
 
 def _namespace(home: str) -> dict[str, Any]:
-    return (
-        _from_file(home, Path(home).stat().st_mtime_ns) if home.endswith(".py") else vars(importlib.import_module(home))
-    )
+    """Loaded again once it or a helper has been edited, so that the code which runs is that of the fingerprint."""
+    module = None if home.endswith(".py") else importlib.import_module(home)
+    if module is not None and not _is_users(module):
+        return vars(module)
+    names, digests = _loaded.get(home, ({}, {}))
+    if names and all(Path(path).exists() and file_digest(path) == digest for path, digest in digests.items()):
+        return names
+    for stale in [*_sources(names).values(), *filter(None, [module])] if names else ():
+        # Bytecode is told from its source by the second, which a quick edit may share.
+        Path(importlib.util.cache_from_source(stale.__file__)).unlink(missing_ok=True)
+        importlib.reload(stale)
+    names = runpy.run_path(home) if module is None else vars(module)
+    _loaded[home] = names, {path: file_digest(path) for path in (names["__file__"], *_sources(names))}
+    return names
 
 
 def is_named(value: Any) -> bool:
@@ -68,6 +119,8 @@ def label(value: Any) -> Any:
     """What stands for a setting in keys and tables: a plug-in goes by its name, wherever its file lies."""
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     return Path(value).name if isinstance(value, str) and ".py:" in value else value
 
 
@@ -79,6 +132,14 @@ def file_digest(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def _used(value: Any, home: str) -> Any:
+    """What stands for a function's global: a user's module is its file, and an installed function is its name."""
+    if inspect.ismodule(value) and _is_users(value):
+        return sorted(map(file_digest, [str(value.__file__), *_sources(vars(value))]))
+    owner = getattr(value, "__module__", None)
+    return value if owner == home or _is_users(sys.modules.get(owner or "")) else label(value)
+
+
 def _content(value: Any, parents: tuple[int, ...] = ()) -> Any:
     """A function's code and the values that it uses, as text that is the same in every process."""
     if id(value) in parents or inspect.ismodule(value):
@@ -88,8 +149,7 @@ def _content(value: Any, parents: tuple[int, ...] = ()) -> Any:
         if str(value.__module__).split(".")[0] in _LIBRARIES and value.__qualname__.isidentifier():
             return value.__name__
         around = inspect.getclosurevars(value)
-        # Functions imported from other modules go by name.
-        used = [v if getattr(v, "__module__", None) == value.__module__ else label(v) for v in around.globals.values()]
+        used = [_used(v, value.__module__) for v in around.globals.values()]
         value = [value.__code__, value.__defaults__, value.__kwdefaults__, around.nonlocals, used]
     elif inspect.iscode(value):
         value = [value.co_code.hex(), value.co_names, value.co_consts]
@@ -107,14 +167,15 @@ def _content(value: Any, parents: tuple[int, ...] = ()) -> Any:
 
 
 def fingerprint(part: Any) -> Any:
-    """Changes when a named part's file does, or a function's code and the values that it uses."""
+    """Changes when a named part's file or its helpers' do, or a function's code and the values that it uses."""
     if not is_named(part):
         return _content(part)
     home, function = part.rsplit(":", 1)[0], inspect.unwrap(resolve("plug-in", part, {}))
     if home.split(".")[0] in _LIBRARIES:
         return part
     paths = [_namespace(home).get("__file__"), inspect.isfunction(function) and inspect.getfile(function)]
-    return [file_digest(path) for path in paths if path]
+    helpers = _sources(_namespace(home)) if home in _loaded else {}
+    return [file_digest(path) for path in paths if path] + sorted(map(file_digest, helpers))
 
 
 def first_fingerprint(part: Any) -> str:

@@ -83,8 +83,11 @@ def _latex(text: pd.DataFrame) -> str:
 
 
 def write(study: Study, results: list[Results], out: Path) -> pd.DataFrame:
-    baselines = {part.cell.identity: part for part in results if part.variant == study.settings.baseline}
     names = dict.fromkeys(name for cell in study.cells for name in cell.stated)
+    # A result may be called after a setting or a column of the table.
+    apart = {name: f"{name}_result" for name in (*names, "variant", "replications", "failed")}
+    results = [part._replace(table=part.table.rename(columns=apart)) for part in results]
+    baselines = {part.cell.identity: part for part in results if part.variant == study.settings.baseline}
     # A cell that does not state a setting shows its default.
     stated = [{name: cell.stated.get(name, getattr(cell.data, name, None)) for name in names} for cell, *_ in results]
     settings, published = pd.DataFrame(stated), study.settings.published

@@ -221,7 +221,7 @@ def test_groups_and_rare_categories_are_held_out(fsim):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--response y --response age", "one response at a time"),
+        ("--response y --response name", "one at a time"),
         ("--response age --event status", "--event-value"),
         ("--response if_dead --event dead --missing drop", "empty on every censored row"),
     ],

@@ -25,6 +25,7 @@ def test_the_link_is_chosen_and_the_intervals_cover(odds, straight):
     assert 0.88 < np.mean([samples.covered(m.predict_interval(NEW.X), truth)[abs(NEW.z) < 1.3] for m in models]) < 0.995
 
 
+@pytest.mark.smoke
 def test_separable_classes_keep_their_probabilities_inside():
     data = samples.draw(0, 250)
     model = fj.SingleIndexClassifier().fit(data.X, data.z > 0)

@@ -24,6 +24,11 @@ def agree(work):
     jax.tree.map(lambda *pair: assert_allclose(*pair, rtol=0, atol=1e-7), work(), expected)
 
 
+def test_a_hazard_model_with_its_free_link():
+    time, event = samples.censored(samples.draw(link=np.square).y)
+    agree(lambda: fj.predict(fj.fit(samples.draw().X, time, event=event, family="cox"), NEW))
+
+
 def test_a_censored_fit_with_its_folds_and_every_interval(monkeypatch):
     refitted, strategies = selection._Contest.refitted, []
     monkeypatch.setattr(

@@ -147,3 +147,14 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path):
     np.savez(tmp_path / "new.npz", description=np.frombuffer(description, np.uint8))
     with pytest.raises(ValueError, match="newer model format version 3"):
         fj.load(tmp_path / "new.npz")
+
+
+@pytest.mark.parametrize("name", ["survival", "classifier", "stack"])
+def test_stored_models_of_the_other_kinds_predict_the_same(name):
+    model, expected = (
+        fj.load(FIXTURES / "other_kinds" / f"{name}.npz"),
+        np.load(FIXTURES / "other_kinds" / "expected.npz"),
+    )
+    assert_allclose(getattr(model, "predict_proba", model.predict)(X[:5]), expected[name], atol=1e-7)
+    assert_allclose(model.predict_interval(X[:5]), expected[f"{name}_interval"], atol=1e-6)
+    assert model.diagnose(X[:5] + np.eye(20)[7])["outside"].all()

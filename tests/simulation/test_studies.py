@@ -205,10 +205,33 @@ def test_a_changed_study_leaves_old_results_alone(study, name, old, new):
     pd.testing.assert_frame_equal(summary_in(study / "plain"), before)
 
 
+@pytest.mark.parametrize("home", ["edited_part.py", "edited_part"])
+def test_an_edited_helper_is_noticed_and_used(tmp_path, monkeypatch, home):
+    monkeypatch.chdir(tmp_path), monkeypatch.syspath_prepend(tmp_path)
+    for name in ("edited_part", "edited_helper"):
+        sys.modules.pop(name, None)
+    Path("edited_part.py").write_text("from edited_helper import SIZE\ndef size(replicate, key): return {'n': SIZE}")
+    settings = {"replications": 2, "data": {"n": 10}, "variants": {"a": {"estimator": f"{home}:size"}}, "figures": []}
+    for size in (1.0, 2.0):
+        Path("edited_helper.py").write_text(f"SIZE = {size}")
+        assert fj.run_study(settings, f"at {size}").loc[0, ["n", "n_result"]].tolist() == [10, size]
+    with pytest.raises(ValueError, match="different config"):
+        fj.run_study(settings, "at 1.0")
+
+
+def test_two_lambdas_are_two_cells_and_a_date_is_a_setting(tmp_path):
+    cells = config.read({"data": {"link": [lambda z: z, lambda z: -z, lambda z: z**2]}}).cells
+    assert [cell.stated["link"] for cell in cells] == ["<lambda>", "<lambda> 2", "<lambda> 3"]
+    assert len({cell.identity for cell in cells}) == 3
+    series = Path(__file__).parents[1] / "fixtures" / "study_format_1" / "series.csv"
+    (tmp_path / "dated.toml").write_text('[data]\nfile = ""\nfirst = 1900-01-01\nn = 10\nqueries = 2')
+    assert config.read(tmp_path / "dated.toml", data=series).cells[0].data.first == "1900-01-01"
+
+
 def test_failures_are_counted_and_explained(tmp_path):
     def fragile(replicate, key):
         if replicate.y[0] > 1.5:
-            raise ValueError("too large")
+            raise ValueError("too large") if replicate.y[1] > 1 else KeyError("lost")
         return {"first": replicate.y[0] if replicate.y[0] > 0 else np.nan}
 
     fragile.on_host = True
@@ -217,7 +240,7 @@ def test_failures_are_counted_and_explained(tmp_path):
             {"replications": 30, "data": {"n": 10}, "variants": {"own": {"estimator": fragile}}}, tmp_path
         )
     failures = pd.read_csv(tmp_path / "replications.csv")["failure"]
-    assert set(failures.dropna()) == {"too large", "first is not finite"}
+    assert set(failures.dropna()) == {"too large", "KeyError: 'lost'", "first is not finite"}
     assert (summary["replications"][0], summary["failed"][0]) == (30, failures.count())
 
 
