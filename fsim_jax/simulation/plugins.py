@@ -76,7 +76,7 @@ def _namespace(home: str) -> dict[str, Any]:
         return names
     for stale in [*_sources(names).values(), *filter(None, [module])] if names else ():
         # Bytecode is told from its source by the second, which a quick edit may share.
-        Path(importlib.util.cache_from_source(stale.__file__)).unlink(missing_ok=True)
+        Path(importlib.util.cache_from_source(str(stale.__file__))).unlink(missing_ok=True)
         importlib.reload(stale)
     names = runpy.run_path(home) if module is None else vars(module)
     _loaded[home] = names, {path: file_digest(path) for path in (names["__file__"], *_sources(names))}

@@ -224,7 +224,7 @@ def test_two_lambdas_are_two_cells_and_a_date_is_a_setting(tmp_path):
     assert [cell.stated["link"] for cell in cells] == ["<lambda>", "<lambda> 2", "<lambda> 3"]
     assert len({cell.identity for cell in cells}) == 3
     series = Path(__file__).parents[1] / "fixtures" / "study_format_1" / "series.csv"
-    (tmp_path / "dated.toml").write_text('[data]\nfile = ""\nfirst = 1900-01-01\nn = 10\nqueries = 2')
+    (tmp_path / "dated.toml").write_text('[data]\nfile = ""\nfirst = 1900-01-01\nperiod = 4\nn = 10\nqueries = 2')
     assert config.read(tmp_path / "dated.toml", data=series).cells[0].data.first == "1900-01-01"
 
 
