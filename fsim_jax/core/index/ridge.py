@@ -97,8 +97,10 @@ def averaged_ridge(
         _under_prior(rotated, jnp.ones_like(scales[:1]), jnp.int32(0), rows),
     )
     # The smooth priors resemble each other, so together they count as much as the plain one.
-    belief = nn.softmax(jnp.append(-smooth.deviance / 2 - jnp.log(len(scales)), -own.deviance / 2))
-    return belief @ jnp.vstack([smooth.coef, (root @ own.coef)[None]])
+    of_smooth, of_plain = -smooth.deviance / 2 - jnp.log(len(scales)), -own.deviance / 2
+    # One softmax over the two, joined, is a kernel that XLA's GPU compiler fails on.
+    share = nn.sigmoid(of_plain - nn.logsumexp(of_smooth))
+    return (1 - share) * (nn.softmax(of_smooth) @ smooth.coef) + share * (root @ own.coef)
 
 
 def best_ridge(
