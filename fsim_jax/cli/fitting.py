@@ -1,6 +1,5 @@
 """`fsim fit` and `fsim demo`: from the options to a fitted estimator."""
 
-import dataclasses
 import itertools
 from pathlib import Path
 from typing import Any
@@ -59,12 +58,11 @@ def _estimator(options: Fit, training: inputs.Training) -> Any:
         "time_series": options.time_series,
         "time": options.time,
     }
-    defaults = {field.name: field.default for field in dataclasses.fields(Fit)}
     for option, value in settings.items():
         parameter = "time_column" if option == "time" else option
         # A model that drifts is a series already.
         if (
-            getattr(options, option) == defaults[option]
+            getattr(options, option) == getattr(Fit, option)
             or value == "error"
             or (option == "time_series" and options.time)
         ):

@@ -95,11 +95,12 @@ def _training_noise(model: Model) -> _Noise:
         risk = fitting.risk_of(model.scaling, model.estimate, points, model.scaling.in_units(fits))
         errors = intervals.uncertainty(model)[1].forecast
         return _Noise(model.scaling, model.smoother.as_adaptive(degree=0), points, risk, errors)
-    fits, weights = model.link.y - intervals.plain_residuals(model), model.sample.weights
+    residuals, weights = intervals.plain_residuals(model), model.sample.weights
+    fits = model.link.y - residuals
     centre = weights @ fits / weights.sum()
     spread = (weights @ (fits - centre) ** 2 / weights.sum()) ** 0.5
     scaling = Scaling(None, None, None, 1 + 0 * fits, None, centre, spread + (spread == 0), None, None)  # type: ignore[arg-type]
-    risk, errors = scaling.standardised_y(fits), intervals.plain_residuals(model) / scaling.y_scale
+    risk, errors = scaling.standardised_y(fits), residuals / scaling.y_scale
     return _Noise(scaling, Smoother((GAUSSIAN,), adaptive=True), risk[:, None], risk, errors)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
@@ -127,7 +128,7 @@ class SingleIndexClassifier(ClassifierMixin, IndexEstimator):
     def _chances(self, X: Any) -> np.ndarray:
         """Of each class against the rest. Log odds of 30 still leave room below 1 once the chances are scaled."""
         odds = np.clip(self.decision_function(X), -30, 30)
-        return 1 / (1 + np.exp(-odds if odds.ndim == 2 else np.outer(odds, [1, -1])))
+        return expit(odds if odds.ndim == 2 else np.outer(odds, [-1, 1]))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, strictly between 0 and 1.

@@ -30,8 +30,8 @@ def _outcomes(validation: Validation) -> pd.DataFrame:
     return validation.probabilities
 
 
-def _diagonal(ax: Axes) -> None:
-    ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, zorder=0)
+def _diagonal(ax: Axes, through: float = 0) -> None:
+    ax.axline((through, through), slope=1, color="0.6", linewidth=0.8, zorder=0)
 
 
 def plot_predicted(validation: Validation, ax: Axes | None = None, name: str = "response") -> Axes:
@@ -56,7 +56,7 @@ def plot_predicted(validation: Validation, ax: Axes | None = None, name: str = "
     rows = rows[rows["event"]] if "event" in rows else rows
     ax = labelled(ax, f"measured {name}", f"predicted {name}", "Predicted against measured, held out")
     ax.plot(*rows[["measured", "model"]].to_numpy()[thinned(len(rows))].T, ".", alpha=0.7)
-    ax.axline((rows["measured"].mean(),) * 2, slope=1, color="0.6", linewidth=0.8, zorder=0)
+    _diagonal(ax, rows["measured"].mean())
     return ax
 
 
